@@ -1,0 +1,16 @@
+"""The error that bad input raises, and the wording that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something that the user gave is wrong. The message has the place, the value and the fix; the CLI exits with 2."""
+
+
+def unknown(kind: str, value: object, choices: Iterable[object]) -> str:
+    """Say that `value` is not a known `kind`, with the nearest choice if there is one and all of them."""
+    names = [str(choice) for choice in choices]
+    near = difflib.get_close_matches(str(value).lower(), names, n=1)
+    guess = f"did you mean {near[0]!r}? The" if near else "the"
+    return f"unknown {kind} {value!r}; {guess} choices are: {', '.join(names) or '(none)'}"

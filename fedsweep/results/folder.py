@@ -1,0 +1,97 @@
+"""A results folder, on disk or behind a URI, and how to read and atomically write its files."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from fedsweep.errors import InputError
+from fedsweep.results.schema import FORMAT_VERSION, MANIFEST
+
+
+class Folder:
+    """File names are relative to the folder, with forward slashes."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = os.fspath(location)
+        if "://" in self.location:
+            try:
+                self.fs, root = pyarrow.fs.FileSystem.from_uri(self.location)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"{self.location}: cannot open this URI: {error}") from None
+        else:
+            self.fs, root = pyarrow.fs.LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
+        self.root: str = root.rstrip("/")
+        self.is_local = isinstance(self.fs, pyarrow.fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return bool(self.fs.get_file_info(self.path(name)).is_file)
+
+    def names(self, directory: str) -> list[str]:
+        """What a directory holds, without hidden and half-written files."""
+        entries = self.fs.get_file_info(pyarrow.fs.FileSelector(self.path(directory), allow_not_found=True))
+        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+
+    def read(self, name: str) -> bytes:
+        with self.fs.open_input_stream(self.path(name)) as file:
+            return bytes(file.read())
+
+    def read_table(self, name: str) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self.read(name))).read(use_threads=False)
+
+    def manifest(self) -> dict[str, Any]:
+        """`format`, and the `name`, `axes` and `report` of the sweep as last launched."""
+        try:
+            manifest: dict[str, Any] = json.loads(self.read(MANIFEST))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self.location}: no fedsweep results here ({MANIFEST} is missing); "
+                "give the folder that `fedsweep launch` wrote"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.location}: cannot read {MANIFEST}: {error}") from None
+        if manifest["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.location}: these results have format {manifest['format']} and this fedsweep reads up to "
+                f"{FORMAT_VERSION}; upgrade fedsweep"
+            )
+        return manifest
+
+    def write(self, name: str, data: bytes) -> None:
+        """A reader sees the old file or the new one, never a part."""
+        if not self.is_local:  # an object store publishes an object only once it is whole
+            with self.fs.open_output_stream(self.path(name)) as stream:
+                stream.write(data)
+            return
+        target = Path(self.path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")  # parquet readers skip names that start with a dot
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def write_table(self, name: str, table: pa.Table) -> None:
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer, compression="zstd", write_statistics=False, store_schema=True)
+        self.write(name, buffer.getvalue().to_pybytes())
+
+    def move(self, name: str, target: str) -> None:
+        if self.is_local:
+            Path(self.path(target)).parent.mkdir(parents=True, exist_ok=True)
+        self.fs.move(self.path(name), self.path(target))
+
+    def delete(self, name: str) -> None:
+        self.fs.delete_file(self.path(name))
