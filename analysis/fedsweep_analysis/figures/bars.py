@@ -1,0 +1,60 @@
+"""Bars of one metric, by default the uploads: what each method costs in communication."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from fedsweep.errors import InputError
+from fedsweep_analysis.figures.canvas import CHARACTER, Drawing, row_canvas
+from fedsweep_analysis.figures.palette import Palette
+from fedsweep_analysis.labels import describe
+from fedsweep_analysis.layout import Layout, arrange
+from fedsweep_analysis.names import METRICS
+from fedsweep_analysis.options import PlotOptions
+from fedsweep_analysis.results import NothingToShow, Results
+from fedsweep_analysis.summary import Summary, caption, estimate, pooling, summarize
+
+
+def summarize_one(results: Results, layout: Layout, metric: str, options: PlotOptions) -> Summary:
+    """For figures that have room for one number in each place."""
+    summary = summarize(results, layout, [metric], options, options.spread)
+    if not summary.cells["n"].any():
+        raise NothingToShow(f"none of these trials has a value for {metric} so far")
+    if summary.measures["part"].any():
+        raise InputError(f"{metric} is several numbers a trial; show it with `table`")
+    return summary
+
+
+def draw(results: Results, options: PlotOptions, palette: Palette) -> Drawing:
+    metric = options.metric or "uploads"
+    series = options.by or [axis for axis in ["method"] if axis not in results.axes(options.panels)]
+    layout = arrange(results, {"series": series, "panel": options.panels}, spare="panel")
+    cells = summarize_one(results, layout, metric, options).cells
+    canvas = row_canvas(layout.keys["panel"], describe(layout.keys["series"]), options.width)
+    styles = palette.lines(layout.keys["series"])
+
+    cells["length"] = cells["mean"].fillna(cells["at_least"]).fillna(0)
+    cells["end"] = np.maximum(cells["length"] + cells["spread"].fillna(0), 0)
+    cell: Any
+    longest = 0
+    for cell in cells.itertuples():
+        panel, colour = canvas.panels[cell.panel], styles[cell.series]["color"]
+        panel.barh(cell.series, cell.length, 0.7, color="none" if cell.never else colour, edgecolor=colour)
+        panel.errorbar(cell.length, cell.series, xerr=cell.spread, color="0.2", elinewidth=0.7, capsize=1.5)
+        lines = [estimate(cell, METRICS[metric].style, with_spread=False), *filter(None, [cell.remarks])]
+        longest = max(longest, *map(len, lines))
+        panel.annotate(
+            "\n".join(lines), (cell.end, cell.series), (3, 0), textcoords="offset points", va="center", size=6
+        )
+    low = min((cells["length"] - cells["spread"].fillna(0)).min(), 0) if (cells["length"] < 0).any() else 0
+    for_text = min(CHARACTER * (longest + 1) / canvas.panel_width, 0.6)
+    for panel in canvas.panels:
+        panel.set_xlim(low, low + ((cells["end"].max() - low) or 1) / (1 - for_text))
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+        if cells["end"].max() >= 10_000:
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    canvas.label(options.title(metric))
+    pooled = pooling(cells["n"], options.spread, options.confidence)
+    bounds = "An empty bar is a lower bound." if cells["never"].any() else ""
+    return Drawing(canvas.figure, caption(options.title(metric), results, layout.axes(), options, pooled, bounds))

@@ -1,0 +1,97 @@
+"""Write a sheet as text, Markdown, LaTeX or CSV."""
+
+import io
+from collections.abc import Callable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedsweep.errors import InputError, unknown
+from fedsweep_analysis import escaping
+from fedsweep_analysis.names import FORMATS
+from fedsweep_analysis.sheet import Cell, Sheet
+
+_UNWRAPPED = 100_000  # columns: a number is never cut to fit a terminal
+
+
+def _aside(cell: Cell, escape: Callable[[str], str]) -> str:
+    return f" ({escape(cell.aside)})" if cell.aside else ""
+
+
+def _text(sheet: Sheet, styled: bool = False) -> str:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="")
+    for levels in zip(*sheet.header, strict=True):
+        table.add_column(Text("\n".join(map(escaping.one_line, levels))), no_wrap=True)
+    for block in sheet.blocks():
+        for row in block:
+            table.add_row(
+                *(
+                    Text.assemble(
+                        (escaping.one_line(cell.text), "bold" * cell.bold), cell.marks, _aside(cell, escaping.one_line)
+                    )
+                    for cell in row
+                )
+            )
+        table.add_section()
+    buffer = io.StringIO()
+    Console(file=buffer, width=_UNWRAPPED, force_terminal=styled, force_jupyter=False).print(table)
+    lines = [line.rstrip() for line in buffer.getvalue().splitlines()]
+    return "\n".join([*lines, "", escaping.one_line(sheet.caption), ""])
+
+
+def _markdown(sheet: Sheet) -> str:
+    def write(cell: Cell) -> str:
+        text = escaping.markdown(cell.text)
+        return (f"**{text}**" if cell.bold else text) + escaping.markdown(cell.marks) + _aside(cell, escaping.markdown)
+
+    rows = [
+        [escaping.markdown(", ".join(filter(None, levels))) for levels in zip(*sheet.header, strict=True)],
+        [":--" if prose else "--:" for prose in sheet.prose_columns()],
+        *([write(cell) for cell in row] for row in sheet.body),
+    ]
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", escaping.markdown(sheet.caption), ""])
+
+
+def tabular(sheet: Sheet) -> str:
+    """The booktabs table alone, without a float or a caption."""
+
+    def write(cell: Cell) -> str:
+        text = escaping.latex(cell.text)
+        marks = f"$^{{{cell.marks}}}$" if cell.marks else ""
+        return (f"\\textbf{{\\boldmath {text}}}" if cell.bold else text) + marks + _aside(cell, escaping.latex)
+
+    lines = [f"\\begin{{tabular}}{{{''.join('l' if prose else 'c' for prose in sheet.prose_columns())}}}", r"\toprule"]
+    for level in sheet.spans()[:-1]:
+        lines.append(" & ".join(f"\\multicolumn{{{width}}}{{c}}{{{escaping.latex(text)}}}" for text, width in level))
+        lines[-1] += r" \\"
+        column = 0
+        for text, width in level:
+            lines[-1] += f" \\cmidrule(lr){{{column + 1}-{column + width}}}" * bool(text)
+            column += width
+    lines.append(" & ".join(map(escaping.latex, sheet.header[-1])) + r" \\")
+    for block in sheet.blocks():
+        lines += [r"\midrule", *(" & ".join(map(write, row)) + r" \\" for row in block)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _latex(sheet: Sheet) -> str:
+    opening = [r"\begin{table}", r"\centering", f"\\caption{{{escaping.latex(sheet.caption)}}}"]
+    return "\n".join([*opening, tabular(sheet), r"\end{table}", ""])
+
+
+def _csv(sheet: Sheet) -> str:
+    safe = sheet.data.map(escaping.spreadsheet).rename(columns=lambda name: str(escaping.spreadsheet(name)))
+    return safe.to_csv(index=False, lineterminator="\n", float_format="%.12g")
+
+
+def render(sheet: Sheet, format: str, styled: bool = False) -> str:
+    """`styled` lets text use a terminal's bold."""
+    if format not in FORMATS:
+        raise InputError(unknown("format", format, FORMATS))
+    return (
+        _text(sheet, styled)
+        if format == "text"
+        else {"markdown": _markdown, "latex": _latex, "csv": _csv}[format](sheet)
+    )

@@ -1,0 +1,54 @@
+"""A finished table, in no particular format."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import pandas as pd
+
+BLANK = "\N{EN DASH}"
+
+
+class Cell(NamedTuple):
+    text: str
+    bold: bool = False
+    marks: str = ""  # significance stars
+    aside: str = ""  # shown in brackets
+    prose: bool = False  # words rather than a number
+
+
+@dataclass(frozen=True)
+class Sheet:
+    caption: str
+    header: list[list[str]]  # a row a level, outermost first
+    body: list[list[Cell]]
+    stubs: int  # how many columns hold the rows' labels
+    data: pd.DataFrame  # for CSV
+    frame: pd.DataFrame  # for Python
+    advice: tuple[str, ...] = ()  # for whoever typed the command, not for the paper
+
+    def prose_columns(self) -> list[bool]:
+        return [cell.prose for cell in self.body[0]]
+
+    def spans(self) -> list[list[tuple[str, int]]]:
+        """The header with equal neighbours merged, as (text, columns), within the spans of the levels above."""
+        levels = []
+        for depth in range(1, len(self.header)):
+            paths = zip(*self.header[:depth], strict=True)
+            levels.append([(path[-1], len(list(run))) for path, run in groupby(paths)])
+        return [*levels, [(text, 1) for text in self.header[-1]]]
+
+    def blocks(self) -> list[list[list[Cell]]]:
+        """The rows, grouped by their outermost label if there are inner ones, with repeated labels blanked."""
+        blocks: list[list[list[Cell]]] = []
+        outer = max(self.stubs - 1, 0)
+        for above, row in zip([[], *self.body], self.body, strict=False):
+            same = sum(above[: depth + 1] == row[: depth + 1] for depth in range(outer))
+            if not blocks or (outer and not same):
+                blocks.append([])
+            blocks[-1].append([Cell("", prose=True)] * same + row[same:])
+        return [[row for block in blocks for row in block]] if 2 * len(blocks) > len(self.body) else blocks
+
+
+def stub(keys: pd.DataFrame) -> list[list[Cell]]:
+    return [[Cell(BLANK if pd.isna(label) else label, prose=True) for label in row] for row in keys.to_numpy()]

@@ -1,0 +1,46 @@
+"""Find what tells the trials of several folders apart, beyond the axes that each sweep had."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from fedsweep.results.schema import MAIN_AXES
+from fedsweep_analysis.labels import as_label, owner
+
+
+def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys and labels. `model.name` is `model`, as in a sweep file."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flatten(inner, key if name == "name" and key else f"{key}.{name}".lstrip("."))
+    else:
+        yield key, json.dumps(value) if isinstance(value, list) else "none" if value is None else as_label(value)
+
+
+def tell_apart(axes: pd.DataFrame, configs: pd.Series, folders: pd.Series) -> pd.DataFrame:
+    """Add an axis for each difference between `configs` that `axes` don't explain."""
+    options = pd.DataFrame([dict(_flatten(json.loads(config or "{}"))) for config in configs], axes.index)
+    axes = axes.copy()
+    for axis in axes.columns.intersection(options.columns).difference(list(MAIN_AXES)):  # an axis of some folders only
+        absent = axes[axis].isna().groupby(folders).transform("all")
+        axes[axis] = axes[axis].mask(absent, options[axis])
+
+    # Plain keys first, since they often explain the rest; the data's fingerprint is the least readable.
+    for key in sorted(options.columns, key=lambda key: (owner(key) == "data", key.count("."))):
+        if key in ("lambda", "seed", "rounds") or options[key].nunique() + options[key].hasnans < 2:
+            continue
+        component = [owner(key)] if owner(key) in MAIN_AXES else []
+        column = options[key].fillna("none") if component else options[key]
+        explaining = [axis for axis in axes.columns if axis not in (*MAIN_AXES, "rounds")] + component
+        groups = column.groupby([axes[axis] for axis in explaining] or [pd.Series(0, axes.index)], dropna=False)
+        unexplained = groups.transform("nunique") > 1
+        if component:  # only the labels that hide a difference get the new axis
+            column = column.where(unexplained.groupby(axes[component[0]]).transform("any"))
+        if unexplained.any():
+            axes[f"{key}.name" if key in axes else key] = column
+
+    if axes.duplicated().any():  # the same options with other code: a plug-in or fedsweep itself changed
+        axes["folder"] = folders
+    return axes

@@ -1,0 +1,83 @@
+"""Intervals, two-sided tests and Holm's correction, on plain arrays. scipy is imported late, as it takes 0.5 s."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Outcome(NamedTuple):
+    """Where no test is possible, `p` is NaN and `statement` says why."""
+
+    difference: float = math.nan
+    ci_low: float = math.nan
+    ci_high: float = math.nan
+    effect_size: float = math.nan
+    statistic: float = math.nan
+    p: float = math.nan
+    statement: str = ""
+
+
+def half_interval(std: ArrayLike, n: ArrayLike, confidence: float) -> np.ndarray:
+    """Half the width of the t interval of a mean of n samples; NaN below two."""
+    from scipy.special import stdtrit
+
+    count = np.where(np.asarray(n) > 1, n, np.nan)
+    return np.asarray(stdtrit(count - 1, (1 + confidence) / 2) * np.asarray(std) / np.sqrt(count))
+
+
+def _rounding(*samples: np.ndarray) -> float:
+    """Differences below this are an accident of floating point: 80.3 - 80.1 is not 70.3 - 70.1."""
+    return 1e-10 * max(float(np.abs(sample).max()) for sample in samples)
+
+
+def paired(ours: np.ndarray, theirs: np.ndarray, confidence: float = 0.95, ranks: bool = False) -> Outcome:
+    """Student's paired t-test, or with `ranks` Wilcoxon's. Either way the interval is the t interval of the mean
+    difference, and the effect size is Cohen's d_z: the mean difference over the differences' standard deviation."""
+    from scipy import stats
+
+    if len(ours) == 0:
+        return Outcome(statement="no test: no seed in common")
+    differences, noise = ours - theirs, _rounding(ours, theirs)
+    mean = float(differences.mean())
+    if len(ours) == 1:
+        return Outcome(mean, statement="no test: one seed")
+    if np.abs(differences).max() <= noise:
+        return Outcome(0.0, statement="no test: identical in every seed")
+    if np.ptp(differences) <= noise:
+        return Outcome(mean, statement="no test: the same difference in every seed")
+    std = float(differences.std(ddof=1))
+    half = float(half_interval(std, len(ours), confidence))
+    result = stats.wilcoxon(np.round(differences / noise)) if ranks else stats.ttest_rel(ours, theirs)
+    statement = f"{len(ours)} seeds can't give p < 0.05" if ranks and len(ours) < 6 else ""
+    return Outcome(mean, mean - half, mean + half, mean / std, float(result.statistic), float(result.pvalue), statement)
+
+
+def welch(ours: np.ndarray, theirs: np.ndarray, confidence: float = 0.95) -> Outcome:
+    """Welch's t-test. The effect size is Cohen's d, over the root of the mean of the two variances."""
+    from statsmodels.stats.weightstats import CompareMeans
+
+    if min(len(ours), len(theirs)) == 0:
+        return Outcome(statement="no test: no results")
+    difference = float(ours.mean() - theirs.mean())
+    if min(len(ours), len(theirs)) == 1:
+        return Outcome(difference, statement="no test: one seed")
+    if max(np.ptp(ours), np.ptp(theirs)) <= _rounding(ours, theirs):
+        return Outcome(difference, statement="no test: neither varies between seeds")
+    means = CompareMeans.from_data(ours, theirs)
+    statistic, p, _ = means.ttest_ind(usevar="unequal")
+    low, high = means.tconfint_diff(1 - confidence, usevar="unequal")
+    effect = difference / math.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / 2)
+    return Outcome(difference, float(low), float(high), effect, float(statistic), float(p))
+
+
+def holm(p: ArrayLike) -> np.ndarray:
+    """Holm's correction. NaN stands for a test that was not possible, and is no part of the family."""
+    from statsmodels.stats.multitest import multipletests
+
+    corrected = np.array(p, float)
+    tested = ~np.isnan(corrected)
+    if tested.any():
+        corrected[tested] = multipletests(corrected[tested], method="holm")[1]
+    return corrected

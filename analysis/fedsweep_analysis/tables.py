@@ -1,0 +1,192 @@
+"""`table`: metrics by any axes, with the best in bold and significance marks."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsweep.errors import InputError
+from fedsweep_analysis.contrasts import run_tests
+from fedsweep_analysis.labels import beside, describe, owner, term
+from fedsweep_analysis.layout import Layout, arrange, baseline_of, group_numbers
+from fedsweep_analysis.metrics import baseline_label
+from fedsweep_analysis.names import METRICS
+from fedsweep_analysis.options import TableOptions
+from fedsweep_analysis.results import Results
+from fedsweep_analysis.sheet import BLANK, Cell, Sheet, stub
+from fedsweep_analysis.summary import caption, estimate, pooling, summarize
+
+_SIGNS = {"higher": 1.0, "lower": -1.0, None: np.nan}
+_LEVELS = (0.05, 0.01, 0.001)
+
+
+def make_table(everything: Results, options: TableOptions) -> Sheet:
+    results = everything.select(options)
+    elsewhere = results.axes([*options.cols, *options.worst])
+    rows = options.rows or [axis for axis in ["method"] if axis not in elsewhere]
+    layout = arrange(results, {"row": rows, "col": options.cols, "case": options.worst}, spare="row")
+    summary = summarize(results, layout, options.metric, options, options.spread)
+    cells = summary.cells.join(summary.measures, on="measure")
+    sign = cells["metric"].map(lambda name: _SIGNS[METRICS[name].better])
+    cells["goodness"] = sign * cells["mean"].fillna(cells["at_least"])
+    cells["contest"] = _contests(cells, layout)
+    if options.worst:
+        cells = _worst_cases(cells, layout)
+    cells["best"] = _best(cells)
+
+    sentences = [pooling(cells["n"], options.spread, options.confidence)]
+    counts_differ = cells.loc[cells["n"] > 0, "n"].nunique() > 1
+    if counts_differ:
+        sentences.append("The number of seeds is in brackets.")
+    if (cells["never"].between(1, cells["n"] - 1)).any():
+        sentences.append("> marks a lower bound, in which a trial that did not reach the target counts all it spent.")
+    if options.baseline is not None:
+        sentences.append(_test_against_baseline(cells, layout, baseline_label(results, options), options))
+    title = "; ".join(map(options.title, options.metric))
+    if options.worst:
+        title += f", worst case over {', '.join(layout.keys['case'].columns)}"
+
+    header, body = _grid(cells, layout, summary.measures, options, counts_differ)
+    data = _tidy(cells, layout, options)
+    return Sheet(
+        caption(title, results, layout.axes(), options, *sentences),
+        header,
+        body,
+        stubs=layout.keys["row"].shape[1],
+        data=data,
+        frame=_pivot(data, layout, len(summary.measures)),
+        advice=_advice(results, layout.split),
+    )
+
+
+def _advice(results: Results, split: list[str]) -> tuple[str, ...]:
+    lines = [f"Split by {', '.join(split)}, since only seeds are pooled; --where chooses a value."] * bool(split)
+    if "rounds" in split:
+        lines.append(
+            f"These trials differ in length; --round {results.trials['rounds'].min()} scores all at one round."
+        )
+    return tuple(lines)
+
+
+def _contests(cells: pd.DataFrame, layout: Layout) -> np.ndarray:
+    """A number for each set of cells that vie for the bold: the methods in one scenario, or else a column's rows."""
+    sides = [list(layout.keys[side].columns) for side in ("row", "col")]
+    rivals = [axis for axes in sides if "method" in axes for axis in axes if owner(axis) == "method"]
+    rivals = rivals or [axis for axis in sides[0][-1:] if axis not in ("rounds", "seed")]
+    scenario = group_numbers(layout.labels(cells, "row", "col").drop(columns=rivals))
+    return cells.groupby([pd.Series(scenario), "measure"]).ngroup().to_numpy()
+
+
+def _worst_cases(cells: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Keep the case with the worst mean. A cell that lacks a case that its rivals faced would be flattered, so it has
+    no value."""
+    cases = layout.keys["case"]
+    names = describe(cases) if cases.shape[1] > 1 else [row[0].text for row in stub(cases)]
+    applies = cells[(cells["n"] > 0) | (cells["remarks"] != "")]  # `none` has no attack success rate
+    faced = applies.groupby("contest")["case"].agg(set)
+    ranked = cells.sort_values(["never", "goodness"], ascending=[False, True])
+    places: dict[tuple[int, ...], list[dict[Any, Any]]] = {}
+    for cell in ranked.to_dict("records"):
+        places.setdefault((cell["row"], cell["col"], cell["measure"]), []).append(cell)
+
+    kept = []
+    for _, candidates in sorted(places.items()):
+        worst = candidates[0] | {"worst": names[candidates[0]["case"]] if candidates[0]["n"] else ""}
+        worst["remarks"] = "; ".join(
+            f"{names[cell['case']]}: {cell['remarks']}" for cell in candidates if cell["remarks"]
+        )
+        if lacking := faced.get(worst["contest"], set()) - {cell["case"] for cell in candidates if cell["n"]}:
+            worst |= dict.fromkeys(["mean", "std", "spread", "at_least", "goodness"], np.nan)
+            missing = ", ".join(names[case] for case in sorted(lacking))
+            worst |= {"n": 0, "never": 0, "worst": "", "remarks": f"no result for {missing}"}
+        kept.append(worst)
+    return pd.DataFrame(kept)
+
+
+def _best(cells: pd.DataFrame) -> pd.Series:
+    """Cells that tie for the best are all bold, unless every rival ties."""
+    diverged = cells["samples"].map(lambda samples: any(sample.status == "diverged" for sample in samples))
+    flattered = diverged & ~cells["metric"].map(lambda name: METRICS[name].is_accuracy)
+    goodness = cells["goodness"].mask(flattered | (cells["never"] > 0))
+    best = pd.Series(np.isclose(goodness, goodness.groupby(cells["contest"]).transform("max"), rtol=1e-10, atol=0))
+    return best & ((cells["n"] > 0) & ~best).groupby(cells["contest"]).transform("any")
+
+
+def _test_against_baseline(cells: pd.DataFrame, layout: Layout, baseline: str, options: TableOptions) -> str:
+    """Add `p`, `p_holm` and the reasons for a missing test to `cells`, and return the legend of the marks."""
+    labels = layout.labels(cells, "row", "col")
+    if "method" not in labels:
+        raise InputError("a baseline needs `method` among the rows or columns")
+    labels["\0measure"] = pd.Categorical(cells["measure"])  # no axis has this name
+    theirs = baseline_of(labels, baseline)
+    tested = (labels["method"] != baseline) & (cells["n"] > 0)
+    theirs = theirs[tested[theirs.index] & (theirs.map(cells["n"]) > 0)]
+    tests, phrase = run_tests(list(zip(cells["samples"][theirs.index], cells["samples"][theirs], strict=True)), options)
+    tests = tests.set_axis(theirs.index).reindex(cells.index)
+    cells[["p", "p_holm"]] = tests[["p", "p_holm"]].astype(float)
+
+    reasons = tests["statement"].fillna("no test: no baseline result")[tested]
+    everywhere = reasons.nunique() == 1  # then the caption says it once
+    extra = [reasons.reindex(cells.index).fillna("")] * (not everywhere) + [tests["unpaired"].fillna("")]
+    cells["remarks"] = [", ".join(filter(None, parts)) for parts in zip(cells["remarks"], *extra, strict=True)]
+    legend = ", ".join(f"{'*' * stars} p < {level}" for stars, level in enumerate(_LEVELS, 1))
+    parts = [f"{legend} ({phrase})" if cells["p"].notna().any() else "", reasons.iloc[0] if everywhere else ""]
+    return f"Against {baseline}: {'; '.join(filter(None, parts)) or 'no test'}."
+
+
+def _grid(
+    cells: pd.DataFrame, layout: Layout, measures: pd.DataFrame, options: TableOptions, with_counts: bool
+) -> tuple[list[list[str]], list[list[Cell]]]:
+    rows, cols = layout.keys["row"], layout.keys["col"]
+    several = len(options.metric) > 1
+    names = [
+        ": ".join(filter(None, [options.title(metric) if several or not part else "", part]))
+        for metric, part in measures.to_numpy()
+    ]
+    levels = [[term(axis, label) for label in cols[axis] for _ in names] for axis in cols.columns]
+    if not levels or len(names) > 1 or measures["part"].iloc[0]:
+        levels.append(names * len(cols))
+    header = [[""] * rows.shape[1] + level for level in levels]
+    header[-1][: rows.shape[1]] = rows.columns
+
+    body = [[*labels, *[Cell(BLANK)] * (len(cols) * len(names))] for labels in stub(rows)]
+    cell: Any
+    for cell in cells.itertuples():
+        count = str(cell.n) if with_counts and cell.n else ""
+        aside = "; ".join(filter(None, [count, getattr(cell, "worst", ""), cell.remarks]))
+        marks = "*" * sum(getattr(cell, "p_holm", 1) < level for level in _LEVELS)
+        text = estimate(cell, options.style(cell.metric))
+        body[cell.row][rows.shape[1] + cell.col * len(names) + cell.measure] = Cell(text, cell.best, marks, aside)
+    return header, body
+
+
+def _tidy(cells: pd.DataFrame, layout: Layout, options: TableOptions) -> pd.DataFrame:
+    """One row a cell, with its numbers in full."""
+    numbers = cells.assign(
+        metric=cells["metric"].where(cells["part"] == "", cells["metric"] + ": " + cells["part"]),
+        ci_low=cells["mean"] - cells["spread"],
+        ci_high=cells["mean"] + cells["spread"],
+    ).rename(columns={"never": "not_reached", "remarks": "note"})
+    columns = ["metric", "mean", "std", "n"]
+    columns += ["ci_low", "ci_high"] * (options.spread == "ci")
+    columns += ["not_reached", "at_least"] * any(METRICS[name].needs == "target" for name in options.metric)
+    columns += [name for name in ("worst", "p", "p_holm", "best", "note") if name in numbers]
+    return beside(layout.labels(cells, "row", "col"), numbers[columns])
+
+
+def _pivot(data: pd.DataFrame, layout: Layout, measures: int) -> pd.DataFrame:
+    """The table's rows and columns under each statistic, in the table's order: `frame["mean"]` is the table."""
+    count = layout.keys["row"].shape[1]
+    labels = list(data.columns[: count + layout.keys["col"].shape[1]])
+    rows, cols = labels[:count], labels[count:] + ["metric"] * (measures > 1)
+    if measures == 1:
+        data = data.drop(columns="metric")
+    if not (rows and cols):
+        return data.set_index(rows + cols) if rows + cols else data
+    keys = data[rows + cols].fillna("")
+    orders = {**layout.keys["row"], **layout.keys["col"]}
+    for name, order in zip(labels, orders.values(), strict=True):
+        keys[name] = pd.Categorical(keys[name], ["", *order.cat.categories])
+    if measures > 1:
+        keys["metric"] = pd.Categorical(keys["metric"], keys["metric"].unique())
+    return data.assign(**keys).pivot(index=rows, columns=cols).sort_index()
