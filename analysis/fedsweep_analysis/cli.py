@@ -52,7 +52,8 @@ def _options(context: typer.Context) -> dict[str, Any]:
 def _show(sheet: "Sheet", format: str) -> None:
     from fedsweep_analysis.formats import render
 
-    sys.stdout.write(render(sheet, format, styled=sys.stdout.isatty()))
+    text = render(sheet, format, styled=sys.stdout.isatty())
+    typer.echo(text.encode(), nl=False)  # UTF-8 whatever the locale, as LaTeX and Markdown expect
 
 
 def table(

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ def as_number(text: str) -> float | None:
 
 def meaning(text: str) -> str:
     """The same for all spellings of a label: `0.50` and `.5`, or `IID` and `iid`."""
+    text = unicodedata.normalize("NFKC", text)
     number = as_number(text)
     if number is None or text.isdigit():  # a long seed has more digits than a float
         return "".join(text.casefold().split())

@@ -1,13 +1,14 @@
 """Read one or more results folders."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
 from fedsweep.errors import InputError
 from fedsweep.results.folder import Folder
@@ -17,6 +18,7 @@ from fedsweep_analysis.results import Results
 from fedsweep_analysis.sources.configs import tell_apart
 
 SCHEMAS = {"rounds": ROUNDS, "clients": CLIENTS}
+_REQUESTS_AT_ONCE = 32  # to an object store; on a local disk threads only contend
 
 
 def read_folders(locations: Sequence[str]) -> Results:
@@ -62,17 +64,21 @@ def _read_trials(folder: Folder) -> pd.DataFrame:
 def _read_rows(
     folders: list[Folder], homes: pd.DataFrame, table: str, trials: pd.Index, columns: Sequence[str]
 ) -> pd.DataFrame:
-    schema = pa.schema([SCHEMAS[table].field(name) for name in ("trial_id", "round", *columns)])
-    ids, wanted = pa.array(homes["trial_id"], pa.string()), homes.loc[trials]
-    parts = []
-    for number, folder in enumerate(folders):
-        stored = set(folder.names(table))
-        names = [f"{trial_id}.parquet" for trial_id in wanted.loc[wanted["folder"] == number, "trial_id"]]
-        paths = [folder.path(f"{table}/{name}") for name in names if name in stored]
+    names = ["round", *columns]
+    nothing = SCHEMAS[table].empty_table().select(names)
+
+    def read(trial_id: str, folder: Folder) -> pa.Table:
+        """On many small files this takes half the time and memory of `pyarrow.dataset`."""
         try:
-            parts.append(ds.dataset(paths, schema, "parquet", folder.fs).to_table())
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{folder.location}: cannot read its table of {table}: {error}") from None
-    rows = pa.concat_tables(parts)
-    frame: pd.DataFrame = rows.set_column(0, "trial", pc.index_in(rows["trial_id"], ids)).to_pandas()
-    return frame
+            file = pq.ParquetFile(pa.BufferReader(folder.read(f"{table}/{trial_id}.parquet")))
+            return file.read(names, use_threads=False).select(names)
+        except FileNotFoundError:  # it has not started
+            return nothing
+        except (OSError, KeyError, pa.ArrowException) as error:
+            raise InputError(f"{folder.location}: cannot read {table}/{trial_id}.parquet: {error}") from None
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        each: Any = map if all(folder.is_local for folder in folders) else pool.map
+        parts = list(each(read, homes["trial_id"][trials], (folders[number] for number in homes["folder"][trials])))
+    rows: pd.DataFrame = pa.concat_tables([nothing, *parts]).combine_chunks().to_pandas()
+    return rows.assign(trial=np.repeat(trials, [len(part) for part in parts]))

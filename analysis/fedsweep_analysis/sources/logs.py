@@ -41,6 +41,10 @@ def read_log(path: Path) -> Results:
     if again.any():
         run = describe(settings[again].head(1))[0]
         _refuse(path, cells["round"], again, f"comes twice for {run}; add a column that tells the runs apart")
+    starts = rows.groupby("trial")["round"].transform("min")
+    if (late := (starts == rows["round"]) & (starts > max(starts.min(), 1))).any():
+        run = describe(settings[late].head(1))[0]
+        note(f"{path}:{late.idxmax()}: the run {run} starts later than others; is a label mistyped in earlier rows?")
     rows["test_accuracy"] = _in_percent(path, cells["test_accuracy"], rows)
 
     axes = settings.groupby(rows["trial"]).first()
