@@ -45,8 +45,8 @@ def _latex_char(char: str) -> str:
 
 
 def latex(text: str) -> str:
-    escaped = "{}".join("".join(map(_latex_char, part)) for part in re.split(r"(?<=-)(?=-)", one_line(text)))
-    return re.sub(r"(?<![\w$}-])-(?=\d)", "$-$", escaped)
+    signed = re.sub(r"(?<![\w-])-(?=\d)", "\N{MINUS SIGN}", one_line(text))
+    return "{}".join("".join(map(_latex_char, part)) for part in re.split(r"(?<=-)(?=-)", signed))
 
 
 def markdown(text: str) -> str:

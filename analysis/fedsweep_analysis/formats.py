@@ -48,7 +48,7 @@ def _markdown(sheet: Sheet) -> str:
 
     rows = [
         [escaping.markdown(", ".join(filter(None, levels))) for levels in zip(*sheet.header, strict=True)],
-        [":--" if prose else "--:" for prose in sheet.prose_columns()],
+        [":--" if left else "--:" for left in sheet.flush_left()],
         *([write(cell) for cell in row] for row in sheet.body),
     ]
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", escaping.markdown(sheet.caption), ""])
@@ -62,7 +62,7 @@ def tabular(sheet: Sheet) -> str:
         marks = f"$^{{{cell.marks}}}$" if cell.marks else ""
         return (f"\\textbf{{\\boldmath {text}}}" if cell.bold else text) + marks + _aside(cell, escaping.latex)
 
-    lines = [f"\\begin{{tabular}}{{{''.join('l' if prose else 'c' for prose in sheet.prose_columns())}}}", r"\toprule"]
+    lines = [f"\\begin{{tabular}}{{{''.join('l' if left else 'c' for left in sheet.flush_left())}}}", r"\toprule"]
     for level in sheet.spans()[:-1]:
         lines.append(" & ".join(f"\\multicolumn{{{width}}}{{c}}{{{escaping.latex(text)}}}" for text, width in level))
         lines[-1] += r" \\"

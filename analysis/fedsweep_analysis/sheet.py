@@ -27,8 +27,9 @@ class Sheet:
     frame: pd.DataFrame  # for Python
     advice: tuple[str, ...] = ()  # for whoever typed the command, not for the paper
 
-    def prose_columns(self) -> list[bool]:
-        return [cell.prose for cell in self.body[0]]
+    def flush_left(self) -> list[bool]:
+        """Columns of words, and those whose numbers would otherwise be pushed about by what is in brackets."""
+        return [any(cell.prose or cell.aside for cell in column) for column in zip(*self.body, strict=True)]
 
     def spans(self) -> list[list[tuple[str, int]]]:
         """The header with equal neighbours merged, as (text, columns), within the spans of the levels above."""

@@ -66,5 +66,5 @@ def pooling(n: pd.Series, spread: str | None, confidence: float) -> str:
 def caption(title: str, results: Results, shown: Sequence[str], options: Options, *sentences: str) -> str:
     """The title, the setting that the labels don't show, and the sentences that are not empty."""
     setting = results.setting(without=shown)
-    opening = f"{(options.caption or title).rstrip('.')}{f' ({setting})' if setting else ''}."
-    return " ".join(filter(None, [opening, *sentences, results.shortfall()]))
+    opening = f"{(options.caption or title).rstrip('.')}."
+    return " ".join(filter(None, [opening, setting and f"Setting: {setting}.", *sentences, results.shortfall()]))

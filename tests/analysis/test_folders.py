@@ -52,3 +52,15 @@ def test_an_axis_of_one_folder_is_read_from_the_others_config(make_folder, seeds
 def test_the_same_options_from_other_code_stay_apart(make_folder, seeds):
     folders = [make_folder(*seeds("a", [value], trial_id=name), name=name) for name, value in [("x", 50), ("y", 70)]]
     assert list(table(folders)["mean"]) == [50, 70]
+
+
+@pytest.mark.parametrize(("fingerprint", "seeds_pooled"), [("same", [2]), ("other", [1, 1])])
+def test_a_dataset_is_known_by_its_content_not_its_path(make_folder, fingerprint, seeds_pooled):
+    configs = [
+        {"dataset": {"name": "file", "path": path}, "data": data} for path, data in [("x", "same"), ("y", fingerprint)]
+    ]
+    folders = [
+        make_folder({"method": "a", "seed": seed, "accuracy": 50, "config": each}, name=str(seed))
+        for seed, each in enumerate(configs)
+    ]
+    assert list(table(folders)["n"]) == seeds_pooled

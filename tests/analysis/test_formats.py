@@ -51,7 +51,7 @@ def test_csv_has_no_formula(folder):
         ("<a|b>", r"\textless{}a\textbar{}b\textgreater{}"),
         ("[x]", "{[}x{]}"),
         ("a--b", "a-{}-b"),
-        ("-1.5, top-5", "$-$1.5, top-5"),
+        ("[-1.5, top-5", "{[}$-$1.5, top-5"),
         ("λ=1, Δ, é, 中", r"$\lambda$=1, $\Delta$, é, (U+4E2D)"),
     ],
 )

@@ -58,6 +58,10 @@ def draw(results: Results, options: PlotOptions, palette: Palette) -> Drawing:
         panel.spines[:].set_visible(False)
     canvas.label(", ".join(layout.keys["col"].columns))
     canvas.figure.set_figheight(max(canvas.figure.get_figheight(), 1.8))  # room for the colour bar's label
-    daggers = "† marks cells with trials that did not end well." if cells["remarks"].any() else ""
+    daggers = (
+        "† marks cells with trials that diverged, failed, are unfinished or missed the target."
+        if cells["remarks"].any()
+        else ""
+    )
     pooled = pooling(cells["n"], None, options.confidence)
     return Drawing(canvas.figure, caption(options.title(metric), results, layout.axes(), options, pooled, daggers))

@@ -22,6 +22,10 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 def tell_apart(axes: pd.DataFrame, configs: pd.Series, folders: pd.Series) -> pd.DataFrame:
     """Add an axis for each difference between `configs` that `axes` don't explain."""
     options = pd.DataFrame([dict(_flatten(json.loads(config or "{}"))) for config in configs], axes.index)
+    options = options.drop(columns=[key for key in options.columns if key.endswith(".label")])
+    if "data" in options:  # the same data is the same dataset, wherever its files were
+        dataset = [key for key in options.columns if owner(key) == "dataset"]
+        options[dataset] = options.groupby("data", dropna=False)[dataset].transform("first")
     axes = axes.copy()
     for axis in axes.columns.intersection(options.columns).difference(list(MAIN_AXES)):  # an axis of some folders only
         absent = axes[axis].isna().groupby(folders).transform("all")
