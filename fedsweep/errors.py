@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the wording that its messages share."""
+"""The errors that users see, and the wording that their messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """Something that the user gave is wrong. The message has the place, the value and the fix; the CLI exits with 2."""
+
+
+class StorageError(Exception):
+    """The results could not be written. What was stored before is intact; the CLI exits with 1."""
 
 
 def unknown(kind: str, value: object, choices: Iterable[object]) -> str:

@@ -3,6 +3,8 @@
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,10 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from fedsweep.errors import InputError
+from fedsweep.errors import InputError, StorageError
 from fedsweep.results.schema import FORMAT_VERSION, MANIFEST
+
+_DRAFT = ".fedsweep-draft"
 
 
 class Folder:
@@ -35,10 +39,10 @@ class Folder:
     def exists(self, name: str) -> bool:
         return bool(self.fs.get_file_info(self.path(name)).is_file)
 
-    def names(self, directory: str) -> list[str]:
-        """What a directory holds, without hidden and half-written files."""
+    def sizes(self, directory: str) -> dict[str, int]:
+        """The bytes of each file in a directory, without hidden and half-written ones."""
         entries = self.fs.get_file_info(pyarrow.fs.FileSelector(self.path(directory), allow_not_found=True))
-        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+        return {e.base_name: e.size for e in entries if e.is_file and not e.base_name.startswith(".")}
 
     def read(self, name: str) -> bytes:
         with self.fs.open_input_stream(self.path(name)) as file:
@@ -58,40 +62,68 @@ class Folder:
             ) from None
         except (OSError, ValueError) as error:
             raise InputError(f"{self.location}: cannot read {MANIFEST}: {error}") from None
-        if manifest["format"] > FORMAT_VERSION:
-            raise InputError(
-                f"{self.location}: these results have format {manifest['format']} and this fedsweep reads up to "
-                f"{FORMAT_VERSION}; upgrade fedsweep"
-            )
+        self.check_format()
         return manifest
+
+    def check_format(self) -> None:
+        """Refuse results from a later release. A damaged manifest passes, because a launch writes it again."""
+        with suppress(ValueError):
+            if (found := json.loads(self.read(MANIFEST))["format"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.location}: these results have format {found} and this fedsweep reads up to "
+                    f"{FORMAT_VERSION}; upgrade fedsweep"
+                )
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(
+                f"cannot write {name} in {self.location}: {error.strerror or error}. "
+                "Finished trials are intact; mend the cause and launch again to go on"
+            ) from error
 
     def write(self, name: str, data: bytes) -> None:
         """A reader sees the old file or the new one, never a part."""
-        if not self.is_local:  # an object store publishes an object only once it is whole
-            with self.fs.open_output_stream(self.path(name)) as stream:
-                stream.write(data)
-            return
-        target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")  # parquet readers skip names that start with a dot
-        try:
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with self.writing(name):
+            if self.is_local:
+                _replace(Path(self.path(name)), data)
+            else:  # an object store publishes an object only once it is whole
+                with self.fs.open_output_stream(self.path(name)) as stream:
+                    stream.write(data)
 
-    def write_table(self, name: str, table: pa.Table) -> None:
+    def write_table(self, name: str, table: pa.Table) -> int:
+        """Returns the file's size."""
         buffer = pa.BufferOutputStream()
         pq.write_table(table, buffer, compression="zstd", write_statistics=False, store_schema=True)
-        self.write(name, buffer.getvalue().to_pybytes())
+        self.write(name, data := buffer.getvalue().to_pybytes())
+        return len(data)
 
     def move(self, name: str, target: str) -> None:
-        if self.is_local:
-            Path(self.path(target)).parent.mkdir(parents=True, exist_ok=True)
-        self.fs.move(self.path(name), self.path(target))
+        with self.writing(target):
+            if self.is_local:
+                Path(self.path(target)).parent.mkdir(parents=True, exist_ok=True)
+            self.fs.move(self.path(name), self.path(target))
+
+    def delete_drafts(self) -> None:
+        """Remove what killed writers left. Only the launch that holds the lock may call this."""
+        for draft in Path(self.root).glob(f"**/.*{_DRAFT}") if self.is_local else ():
+            draft.unlink()
 
     def delete(self, name: str) -> None:
-        self.fs.delete_file(self.path(name))
+        with self.writing(name):
+            self.fs.delete_file(self.path(name))
+
+
+def _replace(target: Path, data: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}{_DRAFT}")  # parquet readers skip names that start with a dot
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

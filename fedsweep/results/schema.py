@@ -9,6 +9,7 @@ MANIFEST = "fedsweep.json"
 MAIN_AXES = ("heterogeneity", "attack", "method", "lambda", "seed")
 FINISHED = ("done", "diverged")
 STATUSES = ("pending", "running", *FINISHED, "failed")
+TEST_COLUMNS = ("test_accuracy", "test_loss", "class_accuracy", "attack_success")
 
 _METADATA = {"fedsweep.format": str(FORMAT_VERSION)}
 

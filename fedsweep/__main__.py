@@ -1,0 +1,3 @@
+from fedsweep.cli import main
+
+main()

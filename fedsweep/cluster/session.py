@@ -1,0 +1,111 @@
+"""Starting or joining Ray.
+
+A plain `ray.init()` listens on every interface and asks cloud metadata addresses what it runs on, even with usage
+statistics and the dashboard off. A local fedsweep run does neither.
+"""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import joblib
+import ray
+
+from fedsweep.errors import InputError
+
+_QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+_LONGEST_TEMP_FOLDER = 20  # Ray's socket paths go below it, and hold 107 bytes
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set variables, and afterwards undo every change to the environment, Ray's own included."""
+    with mock.patch.dict(os.environ, variables):
+        yield
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """The Ray that this process is in already, or the cluster at `address` or `RAY_ADDRESS`, or a private local one."""
+    if ray.is_initialized():
+        if address:
+            raise InputError(f"this process is already connected to Ray; drop the address {address!r} to use that one")
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with _joined(address) if address and address != "local" else local_ray():
+        yield
+
+
+def usable_cpus() -> int:
+    """Within the limits of affinity, cgroups and Slurm."""
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
+    cpus: int = joblib.cpu_count()
+    return max(1, min(cpus, int(slurm))) if slurm.isdigit() else cpus
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """While this holds, a Ray started here listens on loopback, needs a token, and contacts nobody.
+
+    It holds even if Ray was imported earlier. It relies on private names, for which Ray's version is
+    bounded in pyproject.toml.
+    """
+    from ray._private import ray_constants, services
+    from ray._raylet import AuthenticationTokenLoader
+
+    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    with ExitStack() as stack:
+        stack.callback(forget_token)
+        stack.enter_context(
+            environment(
+                RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+                RAY_USAGE_STATS_ENABLED="0",
+                RAY_AUTH_TOKEN=secrets.token_hex(32),
+                RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+            )
+        )
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(mock.patch.object(services, "start_api_server", return_value=(None, None)))
+        forget_token()
+        yield
+
+
+@contextmanager
+def local_ray(**options: Any) -> Iterator[None]:
+    """A private Ray on this machine, which leaves no process or file behind. `options` go to `ray.init`."""
+    import torch
+
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp"
+    # Counted by torch, because Ray also counts GPUs that have no CUDA. A TPU count spares Ray's probe for one.
+    options = {"num_cpus": usable_cpus(), "num_gpus": torch.cuda.device_count(), **_QUIET} | options
+    with loopback_only(), tempfile.TemporaryDirectory(prefix="fs", dir=parent, ignore_cleanup_errors=True) as folder:
+        try:
+            ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, _temp_dir=folder, **options)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(f"{address}: give the head node's HOST:PORT, and launch from one of the cluster's nodes")
+    with environment(RAY_USAGE_STATS_ENABLED="0"):
+        try:
+            try:
+                ray.init(address=address, **_QUIET)
+            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                raise InputError(
+                    f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())[:300]} Check the address, "
+                    "that this machine is one of its nodes, and that RAY_AUTH_TOKEN holds its token"
+                ) from None
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,1 @@
+"""Datasets, partitions, and who holds which samples."""

@@ -1,0 +1,66 @@
+"""How the training samples are divided among the clients."""
+
+import contextlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from fedsweep.options import Component, Positive, text
+
+
+class Partition(Component):
+    kind = "heterogeneity"
+    packages = ("fedsweep.data",)
+
+    def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Each client's positions in `labels`. Every position appears once; a client may get none."""
+        raise NotImplementedError
+
+    @classmethod
+    def shorthand(cls, value: Any) -> dict[str, Any]:
+        with contextlib.suppress(TypeError, ValueError):
+            float(value)
+            return {"name": "dirichlet", "concentration": value}
+        return super().shorthand(value)
+
+
+class Iid(Partition):
+    """Equal shares, drawn at random."""
+
+    name = "iid"
+
+    def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
+        return np.array_split(rng.permutation(len(labels)), clients)
+
+
+class Dirichlet(Partition):
+    """Each class is divided in Dir(concentration) proportions; a bare number means this.
+
+    With `balanced`, a client that has reached the mean size gets no more classes.
+    """
+
+    name = "dirichlet"
+
+    concentration: Positive
+    balanced: bool = False
+
+    def title(self) -> tuple[str, Collection[str]]:
+        return text(self.concentration), ("concentration",)
+
+    def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
+        concentration = float(np.clip(self.concentration, 1e-100, 1e100))  # beyond these, the draw is 0/0 or inf/inf
+        owners, sizes = np.empty(len(labels), np.int64), np.zeros(clients, np.int64)
+        for label in np.unique(labels):
+            members = rng.permutation(np.flatnonzero(labels == label))
+            takers = np.flatnonzero(sizes * clients < len(labels)) if self.balanced else np.arange(clients)
+            counts = apportion(len(members), rng.dirichlet(np.full(len(takers), concentration)), rng)
+            owners[members] = np.repeat(takers, counts)
+            sizes[takers] += counts
+        return np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
+
+
+def apportion(total: int, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whole numbers that sum to `total`, each within 1 of its share. A random offset keeps rounding from favouring anyone."""
+    cuts = np.minimum(np.floor(np.cumsum(shares[:-1]) * total + rng.random()), total).astype(np.int64)
+    return np.diff(cuts, prepend=0, append=total)

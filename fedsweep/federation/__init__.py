@@ -1,0 +1,1 @@
+"""One round: state in, state and records out."""

@@ -1,0 +1,58 @@
+"""Who holds which samples, who is malicious, and who takes part when. The seed decides; the method has no say."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from fedsweep.models.model import Model
+from fedsweep.randomness import generator, seeded_torch
+from fedsweep.sweep.trial import Trial
+from fedsweep.training.network import channels_first
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A client's rows of the training data, and the labels that it trains on, counted by true class."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    label_counts: list[int]
+
+
+class Layout:
+    """The proxy set, the validation splits and the training shards are disjoint."""
+
+    def __init__(self, trial: Trial, labels: np.ndarray) -> None:
+        self.spec, self.labels, self.classes = trial.spec, labels, trial.facts.classes
+        seed, clients = self.spec.seed, self.spec.clients
+        rows = generator(seed, "subset").permutation(len(labels))[: trial.train_size]
+        self.proxy, rest = rows[: trial.proxy_size], rows[trial.proxy_size :]
+        shards = self.spec.heterogeneity.split(labels[rest], clients, generator(seed, "partition"))
+        self._shards = [rest[shard] for shard in shards]
+        self._holdings: dict[int, Holding] = {}
+        self.malicious = np.zeros(clients, bool)
+        self.malicious[generator(seed, "attackers").permutation(clients)[: self.spec.malicious]] = True
+
+    def holding(self, client: int) -> Holding:
+        if client not in self._holdings:
+            rows = generator(self.spec.seed, "validation", client=client).permutation(self._shards[client])
+            held_out = min(int(self.spec.local.validation_fraction * len(rows) + 1e-9), max(0, len(rows) - 1))
+            counts = np.bincount(self.labels[rows[held_out:]], minlength=self.classes)
+            self._holdings[client] = Holding(rows[held_out:], rows[:held_out], counts.tolist())
+        return self._holdings[client]
+
+    def cohort(self, round: int) -> list[int]:
+        """The clients asked to train, ascending."""
+        size, attackers = self.spec.clients_per_round, self.spec.attackers_per_round
+        rng = generator(self.spec.seed, "cohort", round)
+        if attackers is None:
+            return sorted(rng.choice(self.spec.clients, size, replace=False).tolist())
+        malicious = rng.choice(np.flatnonzero(self.malicious), attackers, replace=False)
+        honest = rng.choice(np.flatnonzero(~self.malicious), size - attackers, replace=False)
+        return sorted([*malicious.tolist(), *honest.tolist()])
+
+
+def initial_model(model: Model, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:
+    with seeded_torch(generator(seed, "initial weights")):
+        return model.build(channels_first(shape), classes)

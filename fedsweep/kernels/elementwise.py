@@ -1,0 +1,73 @@
+"""Small loops, for which a call into torch costs more than the work."""
+
+import numpy as np
+
+from fedsweep.kernels.compiler import kernel
+
+Array = np.ndarray
+
+
+@kernel(reorder=True)
+def all_finite(values: Array) -> bool:
+    total = np.float32(0)
+    for index in range(len(values)):
+        total += values[index] * np.float32(0)
+    return bool(total == 0)
+
+
+@kernel()
+def copy_rows(source: Array, source_at: tuple[int, int], target: Array, target_at: tuple[int, int]) -> None:
+    """Copy between (samples, rows, floats) arrays, the smaller of which lies inside the other at (row, float)."""
+    rows, length = min(source.shape[1], target.shape[1]), min(source.shape[2], target.shape[2])
+    for sample in range(len(source)):
+        for row in range(rows):
+            a, b = (
+                source[sample, row + source_at[0], source_at[1] :],
+                target[sample, row + target_at[0], target_at[1] :],
+            )
+            for index in range(length):
+                b[index] = a[index]
+
+
+@kernel()
+def gather(source: Array, places: Array, target: Array) -> None:
+    for index in range(len(places)):
+        target[index] = source[places[index]]
+
+
+@kernel()
+def scatter(source: Array, target: Array, places: Array) -> None:
+    for index in range(len(places)):
+        target[places[index]] = source[index]
+
+
+@kernel()
+def transpose(source: Array, target: Array) -> None:
+    """(samples, a, b) to (samples, b, a)."""
+    for sample in range(len(source)):
+        for b in range(source.shape[2]):
+            for a in range(source.shape[1]):
+                target[sample, b, a] = source[sample, a, b]
+
+
+@kernel()
+def relu_backward(outputs: Array, gradient: Array) -> None:
+    for index in range(len(gradient)):
+        gradient[index] = np.float32(0) if outputs[index] <= 0 else gradient[index]
+
+
+@kernel()
+def cross_entropy(logits: Array, labels: Array, gradient: Array) -> float:
+    """The mean loss; `gradient` becomes its derivative by the logits."""
+    samples, classes = logits.shape
+    loss = 0.0
+    for sample in range(samples):
+        top, total = logits[sample].max(), np.float32(0)
+        for label in range(classes):
+            gradient[sample, label] = np.exp(logits[sample, label] - top)
+            total += gradient[sample, label]
+        loss += np.log(total) - (logits[sample, labels[sample]] - top)
+        for label in range(classes):
+            share = gradient[sample, label] / total - np.float32(label == labels[sample])
+            gradient[sample, label] = share / np.float32(samples)
+    return float(loss / samples)

@@ -1,0 +1,158 @@
+"""Vector registers for Numba. LLVM lowers them for whichever processor it compiles for.
+
+A *tile* is a fixed number of vectors of `LANES` floats, which stays in registers. Memory is addressed as
+`array[base + offset]`, with one offset a vector; constant offsets become part of the instructions. Nothing here checks
+bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, register_model
+
+WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+LANES = 16 if WIDE else 8
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class Tile(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(name=f"Tile({count}x{LANES})")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(_VECTOR, tile.count))
+
+
+def _returning(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """An intrinsic's signature and code. `emit` gets tiles and tuples as lists, and arrays as their data pointers."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def unpack(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            return cgutils.unpack_tuple(builder, value) if isinstance(kind, Tile | types.BaseTuple) else value
+
+        vectors = emit(builder, *map(unpack, signature.args, values))
+        return cgutils.pack_array(builder, vectors) if vectors else context.get_dummy_value()
+
+    return result(*arguments), codegen
+
+
+def _pointer(builder: Any, data: Any, base: Any, offset: Any, to: Any) -> Any:
+    return builder.bitcast(builder.gep(builder.gep(data, [base]), [offset]), to.as_pointer())
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), LANES), lanes))
+
+
+def _fill(builder: Any, scalar: Any) -> Any:
+    return _shuffle(builder, builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0)), [0] * LANES)
+
+
+@intrinsic
+def load(_: Any, array: Any, base: Any, offsets: Any) -> Any:
+    """The `LANES` floats that start at each offset."""
+
+    def emit(builder: Any, data: Any, base: Any, offsets: Any) -> Any:
+        return [builder.load(_pointer(builder, data, base, at, _VECTOR), align=4, typ=_VECTOR) for at in offsets]
+
+    return _returning(Tile(len(offsets)), (array, types.intp, offsets), emit)
+
+
+@intrinsic
+def spread(_: Any, array: Any, base: Any, offsets: Any, group: Any) -> Any:
+    """The `len(group)` floats that start at each offset, repeated across the lanes."""
+    narrow = ir.VectorType(ir.FloatType(), len(group))
+    lanes = [lane % len(group) for lane in range(LANES)]
+
+    def emit(builder: Any, data: Any, base: Any, offsets: Any, _: Any) -> Any:
+        pointers = [_pointer(builder, data, base, at, narrow) for at in offsets]
+        return [_shuffle(builder, builder.load(pointer, align=4, typ=narrow), lanes) for pointer in pointers]
+
+    return _returning(Tile(len(offsets)), (array, types.intp, offsets, group), emit)
+
+
+@intrinsic
+def store(_: Any, array: Any, base: Any, offsets: Any, tile: Any) -> Any:
+    """Writes the vectors in order, so where two overlap the later one stays."""
+
+    def emit(builder: Any, data: Any, base: Any, offsets: Any, tile: Any) -> None:
+        for at, vector in zip(offsets, tile, strict=True):
+            builder.store(vector, _pointer(builder, data, base, at, _VECTOR), align=4)
+
+    return _returning(types.none, (array, types.intp, offsets, tile), emit)
+
+
+@intrinsic
+def fill(_: Any, value: Any, offsets: Any) -> Any:
+    """`value` in every lane of as many vectors as there are offsets."""
+
+    def emit(builder: Any, value: Any, offsets: Any) -> Any:
+        return [_fill(builder, value)] * len(offsets)
+
+    return _returning(Tile(len(offsets)), (types.float32, offsets), emit)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, total: Any) -> Any:
+    """total + a x b, fused where the processor can."""
+
+    def emit(builder: Any, *tiles: Any) -> Any:
+        signature = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
+        return [builder.call(function, vectors) for vectors in zip(*tiles, strict=True)]
+
+    return _returning(total, (a, b, total), emit)
+
+
+@intrinsic
+def fold(_: Any, tile: Any, group: Any) -> Any:
+    """Lane i becomes the sum of the i-th run of `len(group)` lanes: the counterpart of `spread`."""
+    size = len(group)
+
+    def emit(builder: Any, tile: Any, _: Any) -> Any:
+        def total(vector: Any) -> Any:
+            parts = [_shuffle(builder, vector, [(i * size + j) % LANES for i in range(LANES)]) for j in range(size)]
+            for part in parts[1:]:
+                parts[0] = builder.fadd(parts[0], part)
+            return parts[0]
+
+        return [total(vector) for vector in tile]
+
+    return _returning(tile, (tile, group), emit)
+
+
+def _first_largest(builder: Any, tile: list[Any], marks: list[Any]) -> tuple[list[Any], list[Any]]:
+    width = len(tile) // len(marks)
+    best, chosen = [_VECTOR([0.0] * LANES)] * width, [_VECTOR([-1.0] * LANES)] * width
+    for index, vector in enumerate(tile):
+        part, column = divmod(index, width)
+        larger = builder.fcmp_ordered(">", vector, best[column])
+        wins = builder.or_(larger, builder.fcmp_unordered("uno", vector, vector))  # NaN wins, as it does in torch
+        best[column] = builder.select(wins, vector, best[column])
+        chosen[column] = builder.select(
+            wins, _fill(builder, builder.sitofp(marks[part], ir.FloatType())), chosen[column]
+        )
+    return best, chosen
+
+
+@intrinsic
+def largest(_: Any, tile: Any, marks: Any) -> Any:
+    """Cuts the tile into `len(marks)` parts, and gives their lane-wise maximum, or 0 if that is more."""
+    return _returning(Tile(tile.count // len(marks)), (tile, marks), lambda *given: _first_largest(*given)[0])
+
+
+@intrinsic
+def mark_of_largest(_: Any, tile: Any, marks: Any) -> Any:
+    """The mark of the first part that holds `largest`, as a float; -1 where no part is above 0."""
+    return _returning(Tile(tile.count // len(marks)), (tile, marks), lambda *given: _first_largest(*given)[1])

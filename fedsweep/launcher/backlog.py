@@ -1,0 +1,114 @@
+"""What a plan still needs, given what a store holds, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from fedsweep.federation.state import State
+from fedsweep.options import text
+from fedsweep.results import schema
+from fedsweep.results.store import Damaged, Record, Store
+from fedsweep.sweep.plan import Plan
+from fedsweep.sweep.trial import Trial
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a trial goes on from: a checkpoint after `round` rounds, and its rows up to there."""
+
+    round: int = 0
+    checkpoint: bytes | None = None
+    rows: dict[str, pa.Table] | None = None
+
+
+class Backlog:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self.plan, self.store = plan, store
+        self._by_lineage: dict[str, list[Record]] = {}
+        self._by_axes: dict[tuple[Any, ...], Record] = {}
+        named = {trial.id for trial in plan.trials}
+        for record in store.records.values():
+            self._by_lineage.setdefault(record.lineage, []).append(record)
+            if record.trial_id not in named:
+                self._by_axes[self._position(record.axes)] = record
+
+    def _position(self, axes: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(axes.get(axis) for axis in (*schema.MAIN_AXES, *self.plan.axes))
+
+    def record(self, trial: Trial) -> Record:
+        """The trial's record, under today's labels. A trial that a killed launch left `running` is pending."""
+        fresh = Record(trial.id, trial.lineage, trial.axes, trial.config())
+        if stored := self.store.records.get(trial.id):
+            status = "pending" if stored.status == "running" else stored.status
+            return replace(stored, axes=fresh.axes, config=fresh.config, status=status)
+        return fresh
+
+    def _ancestors(self, trial: Trial) -> list[Record]:
+        """Stored trials of other lengths whose rounds so far are this one's first rounds, the longest first."""
+        relatives = self._by_lineage.get(trial.lineage, [])
+        usable = [r for r in relatives if r.trial_id != trial.id and 0 < r.rounds_done < trial.spec.rounds]
+        return sorted(usable, key=lambda record: -record.rounds_done)
+
+    def reason(self, trial: Trial) -> str | None:
+        """Why the trial would run; None if it is finished."""
+        stored = self.store.records.get(trial.id)
+        if stored and stored.finished:
+            return None
+        if trial.id in self.store.damaged:
+            return f"{self.store.damaged[trial.id]} is missing or damaged"
+        if stored and stored.status == "failed":
+            return "failed last time"
+        if stored and stored.rounds_done:
+            return f"resumes after round {stored.rounds_done}"
+        if ancestors := self._ancestors(trial):
+            return f"extends a stored trial after round {ancestors[0].rounds_done}"
+        if trial.facts.fingerprint is None:
+            return "its data will be downloaded"
+        if older := self._by_axes.get(self._position(trial.axes)):
+            return f"changed: {'; '.join(_changes(older.config, trial.config())) or 'how fedsweep computes it'}"
+        return "new"
+
+    def start(self, trial: Trial) -> Start:
+        """The latest usable checkpoint. Damaged files are noted in the store, and passed over."""
+        best = Start()
+        for trial_id in [trial.id, *(record.trial_id for record in self._ancestors(trial))]:
+            own = trial_id == trial.id
+            try:
+                checkpoint = self.store.checkpoint(trial_id)
+                round = State.from_bytes(checkpoint).round if checkpoint else 0
+                if best.round < round < trial.spec.rounds + own:
+                    rows = self.store.rows(trial_id, round)
+                    best = Start(round, checkpoint, rows if own else _adopted(rows, trial))
+            except Damaged as damage:
+                self.store.damaged[trial.id] = str(damage)
+            if best.round and not own:
+                break
+        return best
+
+
+def _adopted(rows: dict[str, pa.Table], trial: Trial) -> dict[str, pa.Table]:
+    """Another trial's rows as this one would have written them: that one scored its last round only for being last."""
+    rounds = rows["rounds"]
+    [last] = rounds.slice(len(rounds) - 1).to_pylist()
+    if not trial.spec.scores(last["round"]) and not last["diverged"]:
+        last |= dict.fromkeys(schema.TEST_COLUMNS)
+        rounds = pa.concat_tables([rounds.slice(0, len(rounds) - 1), pa.Table.from_pylist([last], rounds.schema)])
+    return {
+        name: table.set_column(0, "trial_id", pa.repeat(trial.id, len(table)))
+        for name, table in (rows | {"rounds": rounds}).items()
+    }
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in sorted(new.keys() & old.keys()):
+        before, after, route = old[key], new[key], prefix + key
+        if before == after or route == "dataset" or key == "label":
+            continue
+        if route == "data":
+            yield "the data"
+        elif isinstance(before, dict) and isinstance(after, dict) and before.get("name") == after.get("name"):
+            yield from _changes(before, after, f"{route}.")
+        else:
+            yield f"{route} {text(before)} -> {text(after)}"

@@ -1,0 +1,24 @@
+"""Runs a launch's trials in this process, one after another, without Ray."""
+
+import psutil
+import torch
+
+from fedsweep.federation.pool import LocalPool
+from fedsweep.federation.run import run
+from fedsweep.launcher.ledger import Ledger
+from fedsweep.launcher.memory import check_memory
+
+
+def run_in_process(ledger: Ledger) -> None:
+    check_memory(ledger.queue, psutil.virtual_memory().total, "this machine")
+    pool, threads = LocalPool(use_gpu=ledger.plan.resources.gpu_fraction != 0), torch.get_num_threads()
+    torch.set_num_threads(1)  # as in an actor: sums split over threads round differently
+    try:
+        while ledger.queue:
+            job = ledger.take()
+            ledger.started(job.trial.id)
+            for progress in run(job, ledger.plan.data[str(job.trial.facts.fingerprint)], pool):
+                ledger.receive(progress)
+                ledger.tick()
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,1 @@
+"""What decides each round: the contract, and the methods that are more than one fixed rule."""

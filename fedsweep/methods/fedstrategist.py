@@ -1,0 +1,93 @@
+"""FedStrategist (its sections 4.4 and 4.5), as its text defines it."""
+
+from dataclasses import replace
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from fedsweep.errors import unknown
+from fedsweep.methods import linucb
+from fedsweep.methods.method import Aggregate, Method, Server, Setting
+from fedsweep.options import NonNegative, OptionError, Positive, Real, canonical, labels
+from fedsweep.rules.diagnostics import diagnose
+from fedsweep.rules.krum import Krum
+from fedsweep.rules.mean import Mean
+from fedsweep.rules.median import Median
+from fedsweep.rules.rule import Rule
+from fedsweep.rules.updates import Updates
+
+_COSTS = {"mean": 0.1, "median": 0.4, "krum": 0.8}
+_OTHER_COST = 0.4
+
+
+class Chooser(Method):
+    """A method that picks one of several rules each round, by the proxy set and at a cost that lambda weighs.
+
+    `costs` is a list in the order of `arms`, or a mapping from some of their labels.
+    """
+
+    arms: Annotated[tuple[Rule, ...], Field(min_length=1)] = (Mean(), Median(), Krum())
+    costs: tuple[Real, ...] | dict[str, Real] = ()
+
+    @model_validator(mode="after")
+    def _costs_fit_arms(self) -> Self:
+        names = [canonical(name) for name in labels(self.arms)]
+        if len(set(names)) < len(names):
+            raise OptionError(f"two arms are both called {max(names, key=names.count)!r}; drop one", "arms")
+        if isinstance(self.costs, dict):
+            for name in self.costs:
+                if canonical(name) not in names:
+                    raise OptionError(unknown("arm", name, names), "costs")
+        elif self.costs and len(self.costs) != len(names):
+            raise OptionError(f"there are {len(names)} arms but {len(self.costs)} costs; give one for each", "costs")
+        return self
+
+    def arm_costs(self) -> list[float]:
+        if isinstance(self.costs, tuple) and self.costs:
+            return list(self.costs)
+        given = {canonical(name): cost for name, cost in dict(self.costs or {}).items()}  # type: ignore[arg-type]
+        return [
+            given.get(canonical(name), _COSTS.get(arm.name, _OTHER_COST))
+            for name, arm in zip(labels(self.arms), self.arms, strict=True)
+        ]
+
+    def check(self, setting: Setting) -> None:
+        if setting.proxy_size == 0:
+            raise OptionError(f"{self.name} scores a proxy set, but proxy_size is 0; raise it", "proxy_size")
+        for arm in self.arms:
+            arm.check(setting)
+
+
+class FedStrategist(Chooser):
+    """A LinUCB bandit picks the rule from three diagnostics of the updates.
+
+    Its reward is the gain in proxy accuracy, in percentage points, minus lambda x the rule's cost.
+    """
+
+    name = "fedstrategist"
+    default_lambda = 0.5
+
+    alpha: NonNegative = 1.5
+    ridge: Positive = 1.0
+
+    def aggregate(self, updates: Updates, server: Server) -> Aggregate:
+        assert server.proxy is not None
+        memory, state, names = server.memory, diagnose(updates), labels(self.arms)
+        if "models" not in memory:
+            memory["models"] = [linucb.new_arm(len(state), self.ridge) for _ in self.arms]
+            memory["accuracy"] = server.proxy.score().percent
+        bounds = [linucb.upper_bound(model, state, self.alpha) for model in memory["models"]]
+        arm = bounds.index(max(bounds))
+        memory["choice"] = [arm, list(state)]
+        aggregate = self.arms[arm].aggregate(updates, server.within(f"arm {arm}"))
+        details = {"bounds": dict(zip(names, bounds, strict=True)), "cost": self.arm_costs()[arm]}
+        return replace(aggregate, rule=names[arm], details=aggregate.details | details)
+
+    def learn(self, aggregate: Aggregate, server: Server) -> Aggregate:
+        assert server.proxy is not None
+        memory, accuracy = server.memory, server.proxy.score().percent
+        arm, state = memory.pop("choice")
+        reward = accuracy - memory["accuracy"] - server.cost_weight * self.arm_costs()[arm]
+        memory["models"][arm] = linucb.updated(memory["models"][arm], state, reward)
+        memory["accuracy"] = accuracy
+        return replace(aggregate, proxy_accuracy=accuracy, reward=reward)

@@ -1,0 +1,1 @@
+"""Networks. Each fits itself to the shape of the data."""

@@ -1,0 +1,14 @@
+"""FedAvg (McMahan et al., 2017)."""
+
+from fedsweep.methods.method import Aggregate, Server
+from fedsweep.rules.rule import Rule, weighted_mean
+from fedsweep.rules.updates import Updates
+
+
+class FedAvg(Rule):
+    """The mean weighted by the clients' numbers of training samples."""
+
+    name = "fedavg"
+
+    def aggregate(self, updates: Updates, server: Server) -> Aggregate:
+        return weighted_mean(updates, updates.sizes, averages_statistics=True)

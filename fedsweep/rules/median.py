@@ -1,0 +1,21 @@
+"""The coordinate-wise median (Yin et al., 2018)."""
+
+from torch import Tensor
+
+from fedsweep.methods.method import Aggregate, Server
+from fedsweep.rules.rule import Rule
+from fedsweep.rules.trimmed_mean import trimmed_mean
+from fedsweep.rules.updates import Updates
+
+
+def median(updates: Updates) -> Tensor:
+    return trimmed_mean(updates, (len(updates) - 1) // 2)
+
+
+class Median(Rule):
+    """The median of each coordinate; the midpoint for even n."""
+
+    name = "median"
+
+    def aggregate(self, updates: Updates, server: Server) -> Aggregate:
+        return Aggregate(median(updates))

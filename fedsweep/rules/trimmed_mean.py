@@ -1,0 +1,23 @@
+"""The coordinate-wise trimmed mean (Yin et al., 2018)."""
+
+from torch import Tensor
+
+from fedsweep.methods.method import Aggregate, Server
+from fedsweep.rules.rule import TolerantRule
+from fedsweep.rules.updates import Updates
+
+
+def trimmed_mean(updates: Updates, f: int) -> Tensor:
+    kept = updates.sorted[f : len(updates) - f]
+    return (kept / len(kept)).sum(0)  # divided first, so that the sum cannot overflow
+
+
+class TrimmedMean(TolerantRule):
+    """The mean of each coordinate without its f largest and f smallest values. Needs n > 2f."""
+
+    name = "trimmed_mean"
+    needs = (2, 1)
+
+    def aggregate(self, updates: Updates, server: Server) -> Aggregate:
+        f = self.tolerance(updates, server)
+        return Aggregate(trimmed_mean(updates, f), f=f)

@@ -1,0 +1,37 @@
+"""Each trial's value or label on each axis, as the tables show it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fedsweep.options import Component, OptionError, labels, text, without
+from fedsweep.sweep.exclude import UNREAD, value_at
+from fedsweep.sweep.trial import Trial
+
+
+def column(trials: Sequence[Trial], key: str, axes: Sequence[str]) -> list[Any]:
+    """Numbers stay numbers unless the axis mixes them with other values. None where a trial does not read the key."""
+    values = [value_at(trial, key) for trial in trials]
+    read = {id(value): value for value in values if value is not UNREAD}
+    shown: dict[int, Any]
+    if all(isinstance(value, Component) for value in read.values()):
+        hidden = {axis.removeprefix(f"{key}.") for axis in axes if axis.startswith(f"{key}.")}
+        shown = dict(zip(read, _component_labels(list(read.values()), key, hidden), strict=True))
+    elif {type(value) for value in read.values()} in ({int}, {float}, {bool}):
+        shown = read
+    else:
+        shown = {identity: text(value) for identity, value in read.items()}
+    return [shown.get(id(value)) for value in values]
+
+
+def _component_labels(components: list[Component], key: str, hidden: set[str]) -> list[str]:
+    """Options that are axes of their own stay out of a label, and two components that differ otherwise never share one."""
+    meanings = [text(without(component.describe(), hidden | {"label"})) for component in components]
+    by_meaning: dict[str, str] = {}
+    by_label: dict[str, str] = {}
+    for component, meaning, label in zip(components, meanings, labels(components, hidden), strict=True):
+        known = by_meaning.setdefault(meaning, label)
+        if known != label and component.label:
+            raise OptionError(f"{known!r} and {label!r} have the same options; keep one of them", key)
+        if by_label.setdefault(known, meaning) != meaning:
+            raise OptionError(f"two values that differ are both labelled {known!r}; give each its own label", key)
+    return [by_meaning[meaning] for meaning in meanings]

@@ -1,0 +1,183 @@
+"""A whole sweep, validated: every trial that it names."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedsweep.data.dataset import Data, Dataset, Facts
+from fedsweep.errors import InputError, unknown
+from fedsweep.options import text
+from fedsweep.results.schema import MAIN_AXES
+from fedsweep.sweep import axes as axis_columns
+from fedsweep.sweep.document import Document, Place, parse, read_file
+from fedsweep.sweep.exclude import read_exclusions
+from fedsweep.sweep.grid import Axes, Entry, Grid, Rank, mapping_at, read_axes, read_grid
+from fedsweep.sweep.resolve import Resolver, blamed
+from fedsweep.sweep.shipped import locate
+from fedsweep.sweep.spec import Resources, Spec
+from fedsweep.sweep.trial import Trial
+
+Sweep = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
+_SECTIONS = ("name", "base", "grid", "exclude", "resources", "report")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`axes` are the keys of the grid. `data` holds, by fingerprint, each dataset whose files are at hand."""
+
+    name: str
+    axes: list[str]
+    trials: list[Trial]
+    resources: Resources
+    report: Mapping[str, Any]
+    data: dict[str, Data]
+
+
+def read_plan(sweep: Sweep, overrides: Overrides = (), download: bool = False) -> Plan:
+    """Raise `InputError` unless every trial can run. Nothing is downloaded until the sweep has passed once."""
+    if isinstance(sweep, Mapping):
+        document, name = Document("sweep", Path.cwd(), sweep), "sweep"
+    else:
+        path = locate(Path(sweep))
+        document, name = read_file(path), path.stem
+    changes = _read_overrides(overrides)
+    plan = _Planner(document, download=False).plan(name, changes)
+    if download and any(trial.facts.fingerprint is None for trial in plan.trials):
+        plan = _Planner(document, download=True).plan(name, changes)
+    return plan
+
+
+def _read_overrides(overrides: Overrides) -> dict[str, Any]:
+    """From key to a value or a list of them."""
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    changes: dict[str, Any] = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, values = override.partition("=")
+        key = re.sub(r"^(base|grid)\.", "", key.strip().lower())
+        if not equals or key in changes:
+            raise InputError(f"--set {override}: write --set KEY=VALUE or --set KEY=V1,V2, once for each key")
+        changes[key] = parse(f"[{values}]", f"--set {override}", Path.cwd()).data
+        if len(changes[key]) == 1 and isinstance(changes[key][0], list) and "." not in key:
+            changes[key] = changes[key][0]  # seed=[0,1]: only a component's options can be lists
+    return changes
+
+
+class _Planner:
+    def __init__(self, document: Document, download: bool) -> None:
+        self.root, self.download = document.place(), download
+        self.sweep = mapping_at(document.data, self.root)
+        self.data: dict[str, Data] = {}
+        self._facts: dict[Dataset, Facts] = {}
+
+    def plan(self, default_name: str, changes: dict[str, Any]) -> Plan:
+        self._check_sections()
+        command = Document("--set", Path.cwd(), changes).place()
+        launch_keys = [key for key in changes if key == "name" or key.startswith("resources.")]
+        launch = {key: _only(changes[key], command / key) for key in launch_keys}
+        overrides = read_axes({key: changes[key] for key in changes if key not in launch}, command, Rank.SET)
+        name = str(launch.pop("name", None) or self.sweep.get("name") or default_name)
+        if re.search(r"[/\\\0]|^\.+$", name):
+            raise (self.root / "name").error(f"{name!r} names the results folder, so it cannot be a path; use --out")
+        resources, report = self._resources(launch, command), self._report()
+        grid = read_grid(self.sweep, self.root, overrides)
+        return Plan(name, grid.axes, self._trials(grid), resources, report, self.data)
+
+    def _check_sections(self) -> None:
+        if not self.sweep:
+            raise self.root.error("the sweep is empty; start with a line such as `grid: {method: [mean, median]}`")
+        for key in self.sweep:
+            if key in Spec.options():
+                raise (self.root / key).error("this key belongs under `base` or `grid`; move it there and indent it")
+            if key not in _SECTIONS:
+                raise (self.root / key).error(unknown("section", key, _SECTIONS))
+
+    def _resources(self, launch: dict[str, Any], command: Place) -> Resources:
+        place = self.root / "resources"
+        given = mapping_at(self.sweep.get("resources"), place)
+        entries = [Entry(key, value, place / key, Rank.BASE) for key, value in given.items()]
+        entries += [Entry(key.partition(".")[2], value, command / key, Rank.SET) for key, value in launch.items()]
+        with blamed(entries, place):
+            return Resources.model_validate({entry.key: entry.value for entry in entries})
+
+    def _report(self) -> Mapping[str, Any]:
+        from fedsweep_analysis import check_report
+
+        report = mapping_at(self.sweep.get("report"), self.root / "report")
+        try:
+            check_report(report)
+        except InputError as error:
+            key, _, problem = str(error).partition(": ")
+            raise Place(self.root.document, tuple(key.split("."))).error(problem) from None
+        return report
+
+    def _trials(self, grid: Grid) -> list[Trial]:
+        resolver = Resolver(self.root)
+        points, trials = list(grid.points()), []
+        for block in grid.blocks:
+            _refuse_repeats(block)
+        for point in points:
+            spec = resolver.spec(point)
+            trials.append(Trial(spec, self._facts_of(spec.dataset, point)))
+        resolver.refuse_unread()
+
+        axes = list(dict.fromkeys([*MAIN_AXES, *grid.axes]))
+        for key in axes:
+            with blamed([entries[-1] for block in grid.blocks for entries in block.values()], self.root):
+                for trial, value in zip(trials, axis_columns.column(trials, key, axes), strict=True):
+                    trial.axes[key] = value
+
+        distinct: dict[str, Trial] = {}
+        for point, trial in self._not_excluded(points, trials):
+            if (twin := distinct.setdefault(trial.id, trial)) is trial:
+                with blamed(point, self.root):
+                    trial.check()
+            elif differing := [key for key in axes if twin.axes[key] != trial.axes[key]]:
+                key = differing[0]
+                raise (self.root / "grid" / key).error(
+                    f"{text(twin.axes[key])!r} and {text(trial.axes[key])!r} give the same trial; keep one of them"
+                )
+        return list(distinct.values())
+
+    def _not_excluded(self, points: list[tuple[Entry, ...]], trials: list[Trial]) -> Iterable[tuple[Any, Trial]]:
+        excluded: set[int] = set()
+        for exclusion in read_exclusions(self.sweep.get("exclude"), self.root / "exclude"):
+            if not (matched := {index for index, trial in enumerate(trials) if exclusion.matches(trial)}):
+                wanted = ", ".join(f"{key}: {' or '.join(map(text, any_))}" for key, any_ in exclusion.wanted.items())
+                raise exclusion.place.error(f"no trial has {wanted}; correct this entry or remove it")
+            excluded |= matched
+        if len(excluded) == len(trials):
+            raise (self.root / "exclude").error("every trial is excluded; remove an entry")
+        return (pair for index, pair in enumerate(zip(points, trials, strict=True)) if index not in excluded)
+
+    def _facts_of(self, dataset: Dataset, point: tuple[Entry, ...]) -> Facts:
+        if dataset not in self._facts:
+            facts = None if self.download else dataset.promised()
+            if facts is None:
+                try:
+                    data = dataset.load()
+                except InputError as error:
+                    raise next((e.place for e in point if e.key == "dataset"), self.root).error(str(error)) from None
+                facts = data.facts
+                self.data[str(facts.fingerprint)] = data
+            self._facts[dataset] = facts
+        return self._facts[dataset]
+
+
+def _only(values: Any, place: Place) -> Any:
+    if isinstance(values, list) and len(values) != 1:
+        raise place.error(f"this takes one value, got {text(values)}")
+    return values[0] if isinstance(values, list) else values
+
+
+def _refuse_repeats(block: Axes) -> None:
+    for entries in block.values():
+        seen: set[str] = set()
+        for entry in entries:
+            if (value := text(entry.value)) in seen:
+                raise entry.place.error(f"{value!r} stands twice on this axis; remove one")
+            seen.add(value)

@@ -1,0 +1,108 @@
+"""From a point's entries to a `Spec`, with each error traced back to the line that caused it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from fedsweep.data.dataset import Dataset
+from fedsweep.errors import unknown
+from fedsweep.options import Component, OptionError, Options, explain, text
+from fedsweep.sweep.document import Place
+from fedsweep.sweep.grid import Entry
+from fedsweep.sweep.spec import Spec
+
+
+@cache
+def nested_options(owner: type[Options], key: str) -> type[Options] | None:
+    """The class of the option `key`, if that has options of its own."""
+    annotation = owner.model_fields[owner.options()[key]].annotation
+    optional = get_args(annotation) if type(None) in get_args(annotation) else (annotation,)
+    return next((kind for kind in optional if isinstance(kind, type) and issubclass(kind, Options)), None)
+
+
+@contextmanager
+def blamed(entries: Sequence[Entry], otherwise: Place, prefix: str = "") -> Iterator[None]:
+    """Turn an error about some keys into one about the entry that set them."""
+    try:
+        yield
+    except (ValidationError, OptionError) as error:
+        keys, message = explain(error)
+        for key in (f"{prefix}.{key}".strip(".") for key in keys):
+            fitting = [entry for entry in entries if f"{key}.".startswith(f"{entry.key}.")]
+            if fitting:
+                entry = max(fitting, key=lambda entry: (len(entry.key), entry.rank))
+                place = entry.place
+                for step in key.split(".")[entry.key.count(".") + 1 :]:
+                    place /= step
+                raise place.error(message) from None
+        raise otherwise.error(message) from None
+
+
+class Resolver:
+    """Validates each distinct component once, and notes which dotted keys no trial reads."""
+
+    def __init__(self, root: Place) -> None:
+        self.root = root
+        self._parts: dict[tuple[Entry, ...], Options] = {}
+        self._unread: dict[str, tuple[Place, set[str]]] = {}
+        self._read: set[str] = set()
+
+    def spec(self, point: Sequence[Entry]) -> Spec:
+        groups: dict[str, list[Entry]] = {}
+        for entry in point:
+            groups.setdefault(entry.key.partition(".")[0], []).append(entry)
+        given: dict[str, Any] = {}
+        for key, entries in groups.items():
+            if kind := nested_options(Spec, key):
+                given[key] = self.part(key, kind, tuple(entries))
+            elif stray := next((entry for entry in entries if entry.key != key), None):
+                raise stray.place.error(f"`{key}` has no options; did you mean '{key}'?")
+            elif entries[0].value is not None:
+                given[key] = entries[0].value
+        with blamed(point, self.root):
+            return Spec.model_validate(given)
+
+    def part(self, key: str, kind: type[Options], entries: tuple[Entry, ...]) -> Options:
+        if entries not in self._parts:
+            with blamed(entries, entries[0].place, key):
+                self._parts[entries] = kind.model_validate(self._merged(key, kind, entries))
+        return self._parts[entries]
+
+    def _merged(self, key: str, kind: type[Options], entries: Iterable[Entry]) -> Any:
+        value, rank = Spec.model_fields[key].default, -1
+        for entry in sorted(entries, key=lambda entry: (entry.key.count("."), entry.rank)):
+            folder = entry.place.document.folder
+            if entry.key == key:
+                value, rank = Dataset.anchored(entry.value, folder) if kind is Dataset else entry.value, entry.rank
+            else:
+                value = self._with_option(kind, value, entry.key.split(".")[1:], entry, entry.rank >= rank)
+                value = Dataset.anchored(value, folder) if kind is Dataset else value
+        return value
+
+    def _with_option(self, kind: type[Options], value: Any, route: list[str], entry: Entry, wins: bool) -> Any:
+        """`value` with one option set, or as it is if it has no such option."""
+        chosen, given = kind.spelled_out(value)
+        given = given.given() if isinstance(given, Options) else given
+        if not isinstance(given, Mapping):
+            raise OptionError(f"expected a mapping of options, got {text(given)!r}")
+        options, key = dict(given), route[0]
+        if key not in chosen.options() or (len(route) > 1 and not nested_options(chosen, key)):
+            above = entry.key.removesuffix(".".join(route))
+            self._unread.setdefault(entry.key, (entry.place, set()))[1].update(above + key for key in chosen.options())
+            return value
+        if len(route) == 1:
+            self._read.add(entry.key)
+            options[key] = entry.value if wins else options.get(key, entry.value)
+        elif (inner := options.get(key, chosen.model_fields[key].default)) is not None:
+            options[key] = self._with_option(nested_options(chosen, key) or Options, inner, route[1:], entry, wins)
+        else:
+            self._unread.setdefault(entry.key, (entry.place, set()))
+        return {"name": chosen.name, **options} if issubclass(chosen, Component) else options
+
+    def refuse_unread(self) -> None:
+        for key, (place, choices) in self._unread.items():
+            if key not in self._read:
+                raise place.error(f"nothing in this sweep reads it: {unknown('key', key, sorted(choices))}")

@@ -1,0 +1,38 @@
+"""Local SGD."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedsweep.data.samples import Samples
+from fedsweep.randomness import seeded_torch
+from fedsweep.training.network import Network
+from fedsweep.training.options import Local
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The last epoch's mean loss, the last step's gradient norm, and how many samples went through."""
+
+    loss: float
+    gradient_norm: float
+    samples: int
+
+
+def train(network: Network, samples: Samples, local: Local, rng: np.random.Generator, mu: float = 0.0) -> Trained:
+    """Train the network in place, as `torch.optim.SGD` would. `mu` adds FedProx's mu/2 x |w - w_start|^2 to the loss."""
+    parameters, gradient = network.parameters, network.gradient
+    start = parameters.clone() if mu else None
+    velocity = torch.zeros_like(parameters)
+    with seeded_torch(rng.spawn(1)[0], network.device):
+        for _ in range(local.epochs):
+            total: Tensor | float = 0.0
+            for x, labels in samples[rng.permutation(len(samples))].batches(local.batch_size):
+                total += network.backward(x, labels) * len(labels)
+                if start is not None:
+                    gradient.add_(parameters - start, alpha=mu)
+                torch.add(gradient, velocity, alpha=local.momentum, out=velocity)
+                parameters.add_(velocity, alpha=-local.lr)
+    return Trained(float(total) / len(samples), float(gradient.norm()), local.epochs * len(samples))
