@@ -31,7 +31,7 @@ class ClientActor:
         return getattr(self.host, method)(*arguments)
 
 
-class Driver(tune.Trainable):  # type: ignore[misc]
+class Driver(tune.Trainable):
     """It holds no core: the client actors do the model work. `config["job"]` is a `Parcel`."""
 
     def setup(self, config: dict[str, Any], datasets: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 
 class Parcel:
-    """Tune copies, prints and stores each trial's config. This makes that cheap, and delays importing the value's classes."""
+    """Tune copies and prints each trial's config. This makes that cheap, and delays importing the value's classes."""
 
     def __init__(self, value: Any) -> None:
         self.content = pickle.dumps(value)

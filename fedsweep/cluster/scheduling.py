@@ -46,6 +46,7 @@ def _quiet_tune() -> Iterator[None]:
     logger.setLevel(logging.CRITICAL)
     try:
         with environment(
+            RAY_AIR_NEW_OUTPUT="0",
             TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
             TUNE_DISABLE_SIGINT_HANDLER="1",
             TUNE_GLOBAL_CHECKPOINT_S="1000000000",  # the store is the checkpoint
@@ -61,7 +62,7 @@ class _Leave(Exception):
     """Ends Tune's loop. Tune stops its actors on any `Exception`, and skips the summary that nobody reads."""
 
 
-class _Dispatch(tune.Callback):  # type: ignore[misc]
+class _Dispatch(tune.Callback):
     """One run of Tune, with trials of one shape."""
 
     def __init__(self, ledger: Ledger, shape: Shape, can_grow: bool) -> None:
@@ -80,7 +81,7 @@ class _Dispatch(tune.Callback):  # type: ignore[misc]
     def run(self, datasets: dict[str, Any]) -> None:
         shape = self.shape
         self.ledger.display.note(f"{describe(self.nodes)}; a trial has a driver actor and {shape}")
-        bundles = [{}] + [{"CPU": shape.cpus, "GPU": shape.gpus}] * shape.actors
+        bundles: list[dict[str, float]] = [{}] + [{"CPU": shape.cpus, "GPU": shape.gpus}] * shape.actors
         pending = str(2 * self.slots + _ASK_AHEAD)
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -149,7 +150,7 @@ class _Dispatch(tune.Callback):  # type: ignore[misc]
         return self.can_grow or self.shape.room(self.nodes) >= self.shape.actors
 
 
-class _Queue(Searcher):  # type: ignore[misc]
+class _Queue(Searcher):
     """Tune's own grid search takes quadratic time to start, and cannot take a lost trial back."""
 
     def __init__(self, dispatch: _Dispatch) -> None:
@@ -166,7 +167,7 @@ class _Queue(Searcher):  # type: ignore[misc]
         """The store is the checkpoint."""
 
 
-class _Forgetful(FIFOScheduler):  # type: ignore[misc]
+class _Forgetful(FIFOScheduler):
     """Tune keeps every ended trial and walks through them all at each step. Dropping them keeps long sweeps flat."""
 
     controller: Any = None

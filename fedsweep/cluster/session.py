@@ -103,8 +103,8 @@ def _joined(address: str) -> Iterator[None]:
                 ray.init(address=address, **_QUIET)
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise InputError(
-                    f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())[:300]} Check the address, "
-                    "that this machine is one of its nodes, and that RAY_AUTH_TOKEN holds its token"
+                    f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())[:300]} "
+                    "Check the address, that this machine is one of its nodes, and that RAY_AUTH_TOKEN holds its token"
                 ) from None
             yield
         finally:

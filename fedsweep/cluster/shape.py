@@ -100,7 +100,7 @@ def _fit_in_gpu(trials: Sequence[Trial], gpu_memory: float | None) -> int | None
         return None
     if (needed := max(map(gpu_bytes, trials))) > gpu_memory:
         raise InputError(
-            f"a client actor needs about {needed / 1e9:.1f} GB on a GPU, and the smallest has {gpu_memory / 1e9:.1f} GB; "
+            f"a client actor needs about {needed / 1e9:.1f} GB of a GPU, but one has {gpu_memory / 1e9:.1f} GB; "
             "lower local.batch_size, or set resources.gpu_fraction to 1 to try anyway or to 0 for CPUs"
         )
     return floor(gpu_memory / needed)

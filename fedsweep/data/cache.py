@@ -6,6 +6,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def cached(recipe: str, files: Iterable[Path], decode: Callable[[], Data]) -> Da
             digest.update(hashlib.file_digest(file, "sha256").digest())
     entry = cache_folder() / "decoded" / digest.hexdigest()[:32]
     with contextlib.suppress(OSError, ValueError, EOFError):
-        arrays = {name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS}
+        arrays: dict[str, Any] = {name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS}
         return Data(**arrays, **json.loads((entry / "numbers.json").read_text()))
     data = decode()
     with contextlib.suppress(OSError):  # a cache that is read-only or full costs only time

@@ -2,10 +2,10 @@
 
 import contextlib
 import gzip
-import shutil
 import socket
 import sys
 import tempfile
+import zlib
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
@@ -79,13 +79,12 @@ class Downloaded(Dataset):
             (Path(copy) / self.folder).mkdir(parents=True)
             try:
                 for name, path in zip(self.files, self._paths(self._root()), strict=True):
-                    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as source:
-                        with (Path(copy) / self.folder / name).open("wb") as target:
-                            shutil.copyfileobj(source, target)
+                    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+                    (Path(copy) / self.folder / name).write_bytes(content)
                 for train in (True, False):
                     split = self._open(Path(copy), train)
                     arrays += [np.asarray(split.data).reshape(-1, *self.shape), np.asarray(split.targets, np.int64)]
-            except (OSError, EOFError, RuntimeError, AssertionError, KeyError, ValueError) as error:
+            except (OSError, EOFError, RuntimeError, AssertionError, KeyError, ValueError, zlib.error) as error:
                 raise InputError(
                     f"the files in {self._root() / self.folder} are not {self.name}'s, or are damaged ({error}); "
                     "delete them to download them again"

@@ -102,7 +102,7 @@ def _decode(cell: object, size: tuple[int, ...] | None) -> np.ndarray:
     try:
         image = Image.open(io.BytesIO(encoded))
         mode = ImageMode.getmode(image.mode)
-        pixels = np.atleast_3d(image.convert("L" if mode.basemode == "L" else "RGB"))
+        pixels = np.atleast_3d(np.asarray(image.convert("L" if mode.basemode == "L" else "RGB")))
     except OSError:
         raise ValueError("the image cannot be decoded") from None
     if np.dtype(mode.typestr).itemsize > 1:

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_CONVERTED_FLOATS = 2**17  # small batches are converted several at a time, up to what stays in the cache
-
 
 def tensor(array: np.ndarray, device: torch.device) -> Tensor:
     """On a CPU this shares the array's memory, so a node holds a dataset once. Never write to it."""
@@ -33,17 +31,29 @@ class Samples:
         return len(self.rows)
 
     def __getitem__(self, positions: slice | np.ndarray | Tensor) -> "Samples":
+        if isinstance(positions, np.ndarray):  # indexing by an array would convert it an element at a time
+            positions = torch.from_numpy(positions)
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
     def features(self) -> Tensor:
         """A float32 copy, as a model sees it."""
-        return self.source.index_select(0, self.rows).float().mul_(self.scale).add_(self.offset)
+        return self._features(self.rows)
+
+    def _features(self, rows: Tensor) -> Tensor:
+        if not self.source.is_cpu:
+            return self.source.index_select(0, rows).float().mul_(self.scale).add_(self.offset)
+        from fedsweep.kernels.elementwise import scaled_rows  # only processes that train pay for importing Numba
+
+        source = self.source.numpy()
+        features = np.empty((len(rows), source[0].size), np.float32)
+        scaled_rows(
+            source.reshape(len(source), -1), rows.numpy(), np.float32(self.scale), np.float32(self.offset), features
+        )
+        return torch.from_numpy(features.reshape(-1, *source.shape[1:]))
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        step = size * max(1, _CONVERTED_FLOATS // (size * self.source[0].numel()))
-        for start in range(0, len(self), step):
-            part = self[start : start + step]
-            yield from zip(part.features().split(size), part.labels.split(size), strict=True)
+        for rows, labels in zip(self.rows.split(size), self.labels.split(size), strict=True):
+            yield self._features(rows), labels
 
     def with_labels(self, labels: Tensor) -> "Samples":
         return replace(self, labels=labels)

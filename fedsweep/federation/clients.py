@@ -17,7 +17,7 @@ from fedsweep.training.sgd import Trained
 
 @dataclass
 class Turn:
-    """One client's round, filled in as it goes. `action` is None for a client with no data, `trained` for one that sat out."""
+    """One client's round, filled in as it goes. `action` stays None if it has no data, `trained` if it sits out."""
 
     client: int
     size: int
@@ -53,7 +53,7 @@ def decide(layout: Layout, pool: Pool, weights: Tensor, round: int, seen: dict[i
 def train(turns: list[Turn], pool: Pool, weights: Tensor, round: int, seen: dict[int, Observation]) -> Tensor:
     """One row for each turn that participates: its update, then its statistics. Updates `seen`."""
     jobs = [(turn, turn.action) for turn in turns if turn.action and turn.action.participates]
-    costs = [turn.size * action.local.epochs for turn, action in jobs]
+    costs = [action.local.epochs * action.local.epoch_length(turn.size) for turn, action in jobs]
     reports = pool.train(weights, round, [(turn.client, action) for turn, action in jobs], costs)
     sent = torch.empty((len(jobs), len(weights)), dtype=torch.float32)
     for (turn, _), report, row in zip(jobs, reports, sent.numpy(), strict=True):

@@ -32,8 +32,8 @@ def decision(senders: list[Turn], updates: Updates, aggregate: Aggregate) -> Row
     """The server's part of the round's row. Also notes in each turn what became of its update."""
     weights = [None] * len(senders) if aggregate.weights is None else aggregate.weights.tolist()
     selected = [weight != 0 for weight in weights] if aggregate.selected is None else aggregate.selected.tolist()
-    for turn, *outcome in zip(senders, updates.norms.tolist(), selected, weights, strict=True):
-        turn.update_norm, turn.selected, turn.weight = outcome
+    for turn, norm, is_selected, weight in zip(senders, updates.norms.tolist(), selected, weights, strict=True):
+        turn.update_norm, turn.selected, turn.weight = norm, is_selected, weight
     total = sum(turn.weight or 0 for turn in senders)
     return diagnose(updates)._asdict() | {
         "rule": aggregate.rule,

@@ -13,8 +13,8 @@ Kernel = Callable[..., Any]
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
-def kernel(*shape: int, reorder: bool = False) -> Callable[[Kernel], Kernel]:
-    """Compile a function, which may be a closure specialised to `shape`; `reorder` lets its sums be vectorised.
+def kernel(*shape: int) -> Callable[[Kernel], Kernel]:
+    """Compile a function, which may be a closure specialised to `shape`.
 
     Each specialisation gets a cache file of its own. Under one name, two processes that compile different shapes at
     the same moment can pick the same file, and one shape would then load the other's code.
@@ -22,7 +22,6 @@ def kernel(*shape: int, reorder: bool = False) -> Callable[[Kernel], Kernel]:
 
     def compile_(function: Kernel) -> Kernel:
         function.__qualname__ = "_".join([function.__name__, *map(str, shape), f"{_SOURCES:08x}"])
-        fastmath = {"reassoc"} if reorder else False
-        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)  # type: ignore[no-any-return]
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
     return compile_

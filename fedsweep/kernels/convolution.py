@@ -60,7 +60,7 @@ class Geometry:
 
     @property
     def bands(self) -> tuple[int, int]:
-        """The backward pass cuts a patch row into this many bands of this many vectors, so that a band fits in registers."""
+        """The backward pass cuts a patch row into (so many) bands of (so many) vectors, which fit in registers."""
         vectors = ceil(self.patch_row / LANES)
         count = ceil(vectors / max(1, _ACCUMULATORS // self.kernel_height))
         return count, ceil(vectors / count)
@@ -86,7 +86,7 @@ class Geometry:
 
 @cache
 def forward(g: Geometry) -> Kernel:
-    """Filters lie in the lanes. Two pool windows' sums stay in registers; only each maximum and its place are stored."""
+    """Filters lie in the lanes. Two windows' sums stay in registers; only each maximum and its place are stored."""
     rows, columns = g.pooled
     channels, filters, kernel_height = g.channels, g.filters, g.kernel_height
     line, image, size = g.width * channels, g.height * g.width * channels, g.group

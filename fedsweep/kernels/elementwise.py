@@ -7,12 +7,22 @@ from fedsweep.kernels.compiler import kernel
 Array = np.ndarray
 
 
-@kernel(reorder=True)
+@kernel()
 def all_finite(values: Array) -> bool:
-    total = np.float32(0)
-    for index in range(len(values)):
-        total += values[index] * np.float32(0)
-    return bool(total == 0)
+    """By the bits, because a maximum of integers is vectorised and a test of floats is not."""
+    bits, top = values.view(np.int32), np.int32(0)
+    for index in range(len(bits)):
+        top = max(top, np.int32(bits[index] & np.int32(0x7FFFFFFF)))
+    return bool(top < 0x7F800000)
+
+
+@kernel()
+def scaled_rows(source: Array, rows: Array, scale: np.float32, offset: np.float32, target: Array) -> None:
+    """target = source[rows] x scale + offset, in one pass."""
+    for index in range(len(rows)):
+        a, b = source[rows[index]], target[index]
+        for at in range(len(a)):
+            b[at] = np.float32(a[at]) * scale + offset
 
 
 @kernel()

@@ -9,7 +9,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupts:
-    """The first signal is only noted, for `check` to raise. A second one, or any if `at_once`, raises where it lands."""
+    """The first signal is only noted, for `check` to raise. A second one, or any if `at_once`, raises there."""
 
     def __init__(self, at_once: bool = False) -> None:
         self._stopping, self._at_once = False, at_once

@@ -38,9 +38,9 @@ def launch(
 ) -> Results:
     """Run the trials of `sweep` (a file, a shipped sweep's name or a dict) that `out` does not hold yet.
 
-    `set` overrides keys, as `{"seed": [0, 1]}` or `["seed=0,1"]`. `address` joins a Ray cluster; without one, a Ray that
-    this process has already started is used, or else a private one. Bad input raises `InputError` before anything runs.
-    A trial that fails does not stop the others; see `Results.failed`.
+    `set` overrides keys, as `{"seed": [0, 1]}` or `["seed=0,1"]`. `address` joins a Ray cluster; without one, a Ray
+    that this process has already started is used, or else a private one. Bad input raises `InputError` before anything
+    runs. A trial that fails does not stop the others; see `Results.failed`.
     """
     if address and in_process:
         raise InputError("--in-process runs without Ray, so it takes no --address; drop one of them")

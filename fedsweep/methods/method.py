@@ -77,9 +77,9 @@ class Server:
 class Aggregate:
     """The (d,) `step` that the server adds to the model, and how it came about.
 
-    `weights` is (n,), for rules that choose or weigh updates. `selected` is an (n,) mask, by default of the updates with
-    any weight. With `averages_statistics`, BatchNorm statistics are averaged by `weights`; otherwise they take their
-    median. `details` is stored as JSON.
+    `weights` is (n,), for rules that choose or weigh updates. `selected` is an (n,) mask, by default of the updates
+    with any weight. With `averages_statistics`, BatchNorm statistics are averaged by `weights`; otherwise they take
+    their median. `details` is stored as JSON.
     """
 
     step: Tensor
@@ -95,7 +95,7 @@ class Aggregate:
 
 class Method(Component):
     kind = "method"
-    packages = ("fedsweep.rules", "fedsweep.methods")
+    packages: ClassVar[tuple[str, ...]] = ("fedsweep.rules", "fedsweep.methods")
 
     default_lambda: ClassVar[float | None] = None
     """Set by methods that read lambda."""

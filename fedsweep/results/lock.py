@@ -69,7 +69,7 @@ def _holder(folder: Folder) -> str | None:
 
 @contextmanager
 def _lease(folder: Folder) -> Iterator[None]:
-    """Object stores have no locks. Of two launches that start together, the one whose lease was written last goes on."""
+    """Object stores have no locks. Of two launches that start together, the one that wrote last goes on."""
     owner, ended = uuid.uuid4().hex, threading.Event()
 
     def renew() -> None:

@@ -24,7 +24,7 @@ def column(trials: Sequence[Trial], key: str, axes: Sequence[str]) -> list[Any]:
 
 
 def _component_labels(components: list[Component], key: str, hidden: set[str]) -> list[str]:
-    """Options that are axes of their own stay out of a label, and two components that differ otherwise never share one."""
+    """Options that are axes of their own stay out of a label. Components that differ otherwise never share one."""
     meanings = [text(without(component.describe(), hidden | {"label"})) for component in components]
     by_meaning: dict[str, str] = {}
     by_label: dict[str, str] = {}

@@ -55,7 +55,7 @@ class Trial:
     @cached_property
     def lineage(self) -> str:
         """A hash of all that can change its numbers but `rounds`: trials that share it are prefixes of one another."""
-        config = self.config(identity=True) | {"results_version": RESULTS_VERSION}
+        config: dict[str, Any] = self.config(identity=True) | {"results_version": RESULTS_VERSION}
         del config["rounds"], config["dataset"]  # the fingerprint stands for the dataset
         for key, attribute in self.spec.options().items():
             if key in config and isinstance(getattr(self.spec, attribute), Component):

@@ -1,6 +1,7 @@
 """Local SGD."""
 
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import torch
@@ -22,17 +23,19 @@ class Trained:
 
 
 def train(network: Network, samples: Samples, local: Local, rng: np.random.Generator, mu: float = 0.0) -> Trained:
-    """Train the network in place, as `torch.optim.SGD` would. `mu` adds FedProx's mu/2 x |w - w_start|^2 to the loss."""
+    """Train the network in place, as `torch.optim.SGD` would. `mu` adds mu/2 x |w - w_start|^2 to the loss."""
     parameters, gradient = network.parameters, network.gradient
+    length = local.epoch_length(len(samples))
     start = parameters.clone() if mu else None
     velocity = torch.zeros_like(parameters)
     with seeded_torch(rng.spawn(1)[0], network.device):
         for _ in range(local.epochs):
             total: Tensor | float = 0.0
-            for x, labels in samples[rng.permutation(len(samples))].batches(local.batch_size):
+            passes = [rng.permutation(len(samples)) for _ in range(ceil(length / len(samples)))]
+            for x, labels in samples[np.concatenate(passes)[:length]].batches(min(local.batch_size, len(samples))):
                 total += network.backward(x, labels) * len(labels)
                 if start is not None:
                     gradient.add_(parameters - start, alpha=mu)
                 torch.add(gradient, velocity, alpha=local.momentum, out=velocity)
                 parameters.add_(velocity, alpha=-local.lr)
-    return Trained(float(total) / len(samples), float(gradient.norm()), local.epochs * len(samples))
+    return Trained(float(total) / length, float(gradient.norm()), local.epochs * length)
