@@ -1,6 +1,7 @@
 """Time the analysis commands, start-up included, on synthetic results: `python benchmarks/analysis.py`.
 
-The folders have every column of `rounds`, one file a trial, as a launch writes them. Needs Linux or macOS.
+The folders have one file a trial, as a launch writes them, with every column of `rounds` and those of `clients` that
+are read. Needs Linux or macOS, and about 1 GB of disk.
 """
 
 import argparse
@@ -22,11 +23,13 @@ from fedsweep.results.schema import FORMAT_VERSION, MAIN_AXES, MANIFEST, ROUNDS,
 
 # heterogeneities, attacks, methods, seeds; rounds
 SIZES = {"small": ((2, 3, 5, 3), 50), "large": ((10, 10, 20, 5), 200)}
+CLIENTS = 20
 COMMANDS = [
     "table --rows method --cols attack",
     "table --rows method --cols attack --metric last_mean",
     "table --rows method --cols attack --metric rounds_to_target --target 60",
     "table --rows method --cols attack --metric rule_share",
+    "table --rows method --cols attack --metric stability",
     "table --rows method --cols attack --baseline method0",
     "compare --method method1 --against method0",
 ]
@@ -53,12 +56,15 @@ def rounds_of(trial_id: str, count: int, random: np.random.Generator) -> pa.Tabl
 
 def write_results(folder: Path, shape: tuple[int, ...], rounds: int) -> None:
     random, trials = np.random.default_rng(0), []
-    for table in ("trials", "rounds"):
+    for table in ("trials", "rounds", "clients"):
         (folder / table).mkdir(parents=True)
+    number = np.repeat(np.arange(1, rounds + 1, dtype=np.int32), CLIENTS)
+    clients = pa.table({"round": number, "update_norm": random.random(len(number))})
     for heterogeneity, attack, method, seed in product(*map(range, shape)):
         trial_id = random.bytes(8).hex()
         rows = rounds_of(trial_id, rounds, random)
         pq.write_table(rows, folder / "rounds" / f"{trial_id}.parquet", compression="zstd", write_statistics=False)
+        pq.write_table(clients, folder / "clients" / f"{trial_id}.parquet", compression="zstd")
         labels = {"heterogeneity": str(heterogeneity + 1), "attack": f"attack{attack}", "method": f"method{method}"}
         done = {"status": "done", "rounds": rounds, "rounds_done": rounds, "config": json.dumps([labels] * 10)}
         accuracy = rows["test_accuracy"][-1].as_py()

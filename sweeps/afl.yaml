@@ -16,3 +16,21 @@ grid:
   seed: [0, 1, 2]
 exclude:
   - {heterogeneity: iid, attack: label_noise}
+report:   # named after the paper's tables and figures
+  table-2-accuracy:
+    table: {rows: method, cols: [heterogeneity, attack]}
+  table-3-noisy-clients:
+    table: {rows: method, where: {attack: label_noise}, metric: [final_accuracy, stability]}
+  table-4-communication:
+    table: {rows: method, cols: [heterogeneity, attack], metric: uploads_saved, baseline: fedavg}
+  table-5-ablation:
+    table: {rows: method, cols: [heterogeneity, attack], baseline: fedavg, caption: "Final accuracy (%) with each agent alone and with both"}
+  table-6-significance:
+    compare: {method: afl, against: [fedavg, fedprox]}
+  figure-2-convergence:
+    plot: {kind: curves, where: {method: [fedavg, fedprox, afl]}}
+  figure-3-communication:
+    plot: {kind: bars, metric: uploads}
+  # Not in the paper: the client agent also changes how much clients train, and how soon they get there.
+  cost:
+    table: {rows: method, metric: [rounds_to_target, uploads_to_target, samples_trained], target: 60}

@@ -24,3 +24,31 @@ grid:
     attack: none
     method: *methods
     seed: *seeds
+report:   # named after the paper's tables and figures
+  table-1-high-heterogeneity:
+    table: {where: {heterogeneity: 0.1, attack: scale}, metric: &metrics [final_accuracy, last_std]}
+  table-2-stealth:
+    table: {where: {heterogeneity: 0.5, attack: stealth, lambda: 0.5}, metric: *metrics}
+  table-3-low-heterogeneity:
+    table: {where: {heterogeneity: 10, attack: scale}, metric: *metrics}
+  table-4-rule-shares:
+    table: {rows: lambda, where: &dial {method: fedstrategist, attack: stealth}, metric: rule_share}
+  figure-3-decisions:   # the paper sketches these regions; this draws the choices that were made
+    plot: {kind: decisions, where: {method: fedstrategist, lambda: 0.5}}
+  figure-4-scale:
+    plot: {kind: curves, where: {heterogeneity: 0.5, attack: scale}}
+  figure-5-stealth:
+    plot: {kind: curves, where: {attack: stealth, lambda: 0.5}}
+  figure-6-low-heterogeneity:
+    plot: {kind: curves, where: {heterogeneity: 10, attack: scale}}
+  figure-7a-accuracy-by-lambda:
+    plot: {kind: curves, by: lambda, where: *dial}
+  figure-7b-rules-by-lambda:
+    plot: {kind: rule_shares, by: lambda, where: *dial}
+  # Not in the paper: what each attack costs against no attack, and whether the gaps exceed the seeds' noise.
+  control:
+    table: {rows: method, cols: attack, where: {heterogeneity: 0.5, lambda: 0.5}}
+  significance:
+    compare: {method: fedstrategist, where: {lambda: 0.5}}
+  rule-timeline:
+    plot: {kind: rule_timeline, where: {method: fedstrategist, lambda: 0.5}}

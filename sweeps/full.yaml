@@ -15,3 +15,22 @@ grid:
   lambda: [0.1, 0.5, 1, 2]
   seed: [0, 1, 2, 3, 4]
 resources: {client_actors: auto, gpu_fraction: auto}
+report:
+  accuracy:
+    table: {rows: [heterogeneity, method], cols: attack, where: &usual {lambda: 0.5}}
+  worst-case:
+    table: {rows: method, cols: heterogeneity, worst: attack}
+  afl-significance:
+    compare: {method: afl, against: [fedavg, fedprox]}
+  fedstrategist-significance:
+    compare: {method: fedstrategist, against: [mean, median, krum], where: *usual}
+  uploads-saved:
+    table: {rows: [attack, method], cols: heterogeneity, where: {method: [fedavg, afl_csa, afl]}, metric: uploads_saved, baseline: fedavg}
+  heatmap:
+    plot: {kind: heatmap, where: *usual}
+  curves:
+    plot: {kind: curves, where: {heterogeneity: 0.5, lambda: 0.5}}
+  rule-shares:
+    plot: {kind: rule_shares, where: {method: fedstrategist, heterogeneity: 0.5}}
+  labels:
+    plot: {kind: labels}

@@ -15,3 +15,12 @@ grid:
     - {name: scale, factor: -5, label: scale x -5}
   method: [fedavg, median, krum, afl, fedstrategist]
   seed: [0, 1, 2]
+report:
+  accuracy: {table: {rows: method, cols: attack}}
+  worst-case: {table: {rows: method, worst: attack}}
+  significance: {compare: {against: fedavg}}
+  curves: {plot: {kind: curves}}
+  heatmap: {plot: {kind: heatmap}}
+  communication: {plot: {kind: bars, metric: uploads}}
+  rule-timeline: {plot: {kind: rule_timeline, where: {method: fedstrategist}}}
+  labels: {plot: {kind: labels}}

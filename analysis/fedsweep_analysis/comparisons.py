@@ -46,7 +46,7 @@ def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
     data = beside(scenarios, names.join(tests.drop(columns=["statement", "unpaired"])))
     keys = data.iloc[:, : len(shown) + 2 + (len(measures) > 1)]
     columns = _columns(tests, [options.style(metric) for metric in pairs["metric"]], options)
-    effect = "d" if options.test == "welch" else "d_z"
+    effect = "d" if options.test == "welch" else "dz"
     return Sheet(
         caption(
             "; ".join(map(options.title, options.metric)),
@@ -54,7 +54,7 @@ def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
             shown,
             options,
             f"The method minus the one it is tested against: {phrase}. The effect size is Cohen's {effect}.",
-            "* marks a corrected p below 0.05." if (tests["p_holm"] < 0.05).any() else "",
+            "An asterisk marks a corrected p below 0.05." if (tests["p_holm"] < 0.05).any() else "",
         ),
         [[*keys.columns, *columns]],
         [[*labels, *cells] for labels, *cells in zip(stub(keys), *columns.values(), strict=True)],
@@ -94,7 +94,8 @@ def _pairs(settings: pd.DataFrame, ours: list[str], theirs: list[str]) -> pd.Dat
 
 
 def _no_scenario(method: str, against: str, left: pd.DataFrame, right: pd.DataFrame) -> str:
-    axes = [axis for axis in left.columns if not len(matches(left[[axis]], right[[axis]])[0])]
+    values = {axis: (set(left[axis].dropna()), set(right[axis].dropna())) for axis in left.columns}
+    axes = [axis for axis, (ours, theirs) in values.items() if ours and theirs and not ours & theirs]
     problem = f"{method} and {against} were never run in the same scenario"
     if "rounds" in axes:
         shortest = min(int(label) for side in (left, right) for label in side["rounds"])

@@ -59,7 +59,7 @@ def tabular(sheet: Sheet) -> str:
 
     def write(cell: Cell) -> str:
         text = escaping.latex(cell.text)
-        marks = f"$^{{{cell.marks}}}$" if cell.marks else ""
+        marks = f"\\textsuperscript{{{escaping.latex(cell.marks)}}}" if cell.marks else ""
         return (f"\\textbf{{\\boldmath {text}}}" if cell.bold else text) + marks + _aside(cell, escaping.latex)
 
     lines = [f"\\begin{{tabular}}{{{''.join('l' if left else 'c' for left in sheet.flush_left())}}}", r"\toprule"]

@@ -9,6 +9,7 @@ class Metric(NamedTuple):
     style: str = ".2f"
     needs: str | None = None  # the option that it can't do without
     is_accuracy: bool = False  # on any other metric a trial can look good by diverging, since it then stops training
+    part: str = "{}"  # the heading of one of its numbers, if it has several
 
 
 METRICS = {
@@ -22,7 +23,7 @@ METRICS = {
     "bytes_sent": Metric("Bytes sent", "lower", ",.0f"),
     "samples_trained": Metric("Samples trained", "lower", ",.0f"),
     "stability": Metric("Variance of update norms", "lower", ".3g"),
-    "rule_share": Metric("Share of rounds (%)", None, ".1f"),
+    "rule_share": Metric("Share of rounds (%)", None, ".1f", part="rule = {}"),
     "attack_success": Metric("Attack success rate (%)", "lower"),
     "class_accuracy": Metric("Accuracy by class (%)", "higher", ".1f", is_accuracy=True),
 }

@@ -53,7 +53,7 @@ class Results:
     def setting(self, without: Iterable[str] = ()) -> str:
         """What all of these trials have in common."""
         shared = self.labels.loc[:, self.labels.nunique() == 1].drop(columns=list(without), errors="ignore")
-        return describe(shared.bfill().head(1))[0]
+        return ", ".join(f"{axis} = {self.values(axis)[0]}" for axis in shared.columns)
 
     def keep(self, which: pd.Series | pd.Index) -> Self:
         return replace(self, labels=self.labels.loc[which], trials=self.trials.loc[which])

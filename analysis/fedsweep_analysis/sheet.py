@@ -12,7 +12,7 @@ BLANK = "\N{EN DASH}"
 class Cell(NamedTuple):
     text: str
     bold: bool = False
-    marks: str = ""  # significance stars
+    marks: str = ""  # significance stars and footnote signs
     aside: str = ""  # shown in brackets
     prose: bool = False  # words rather than a number
 

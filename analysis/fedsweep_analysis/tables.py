@@ -18,6 +18,7 @@ from fedsweep_analysis.summary import caption, estimate, pooling, summarize
 
 _SIGNS = {"higher": 1.0, "lower": -1.0, None: np.nan}
 _LEVELS = (0.05, 0.01, 0.001)
+_FOOTNOTES = ("†", "‡", "§", "¶", "††", "‡‡", "§§", "¶¶")  # for the reasons that a cell has no test
 
 
 def make_table(everything: Results, options: TableOptions) -> Sheet:
@@ -32,7 +33,7 @@ def make_table(everything: Results, options: TableOptions) -> Sheet:
     cells["contest"] = _contests(cells, layout)
     if options.worst:
         cells = _worst_cases(cells, layout)
-    cells["best"] = _best(cells)
+    cells = cells.assign(best=_best(cells), marks="", note=cells["remarks"])
 
     sentences = [pooling(cells["n"], options.spread, options.confidence)]
     counts_differ = cells.loc[cells["n"] > 0, "n"].nunique() > 1
@@ -97,7 +98,9 @@ def _worst_cases(cells: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         )
         if lacking := faced.get(worst["contest"], set()) - {cell["case"] for cell in candidates if cell["n"]}:
             worst |= dict.fromkeys(["mean", "std", "spread", "at_least", "goodness"], np.nan)
-            missing = ", ".join(names[case] for case in sorted(lacking))
+            missing = (
+                ", ".join(names[case] for case in sorted(lacking)) if len(lacking) < 3 else f"{len(lacking)} cases"
+            )
             worst |= {"n": 0, "never": 0, "worst": "", "remarks": f"no result for {missing}"}
         kept.append(worst)
     return pd.DataFrame(kept)
@@ -113,7 +116,7 @@ def _best(cells: pd.DataFrame) -> pd.Series:
 
 
 def _test_against_baseline(cells: pd.DataFrame, layout: Layout, baseline: str, options: TableOptions) -> str:
-    """Add `p`, `p_holm` and the reasons for a missing test to `cells`, and return the legend of the marks."""
+    """Add `p` and `p_holm` to `cells`, fill in their marks, and return the legend of those."""
     labels = layout.labels(cells, "row", "col")
     if "method" not in labels:
         raise InputError("a baseline needs `method` among the rows or columns")
@@ -125,13 +128,20 @@ def _test_against_baseline(cells: pd.DataFrame, layout: Layout, baseline: str, o
     tests = tests.set_axis(theirs.index).reindex(cells.index)
     cells[["p", "p_holm"]] = tests[["p", "p_holm"]].astype(float)
 
-    reasons = tests["statement"].fillna("no test: no baseline result")[tested]
-    everywhere = reasons.nunique() == 1  # then the caption says it once
-    extra = [reasons.reindex(cells.index).fillna("")] * (not everywhere) + [tests["unpaired"].fillna("")]
-    cells["remarks"] = [", ".join(filter(None, parts)) for parts in zip(cells["remarks"], *extra, strict=True)]
-    legend = ", ".join(f"{'*' * stars} p < {level}" for stars, level in enumerate(_LEVELS, 1))
-    parts = [f"{legend} ({phrase})" if cells["p"].notna().any() else "", reasons.iloc[0] if everywhere else ""]
-    return f"Against {baseline}: {'; '.join(filter(None, parts)) or 'no test'}."
+    reasons = tests["statement"].fillna("no test: no baseline result").where(tested, "")
+    signs = dict(zip(reasons[reasons != ""].unique(), _FOOTNOTES, strict=False))
+    stars = cells["p_holm"].map(lambda p: "*" * sum(p < level for level in _LEVELS))
+    cells["marks"] = stars + reasons.map(lambda reason: signs.get(reason, ""))
+    cells["remarks"] = _joined(cells["remarks"], tests["unpaired"].fillna(""))
+    cells["note"] = _joined(cells["remarks"], reasons)
+    legend = ", ".join(f"{'*' * count} p < {level}" for count, level in enumerate(_LEVELS, 1))
+    parts = [f"{legend} ({phrase})"] * bool(cells["p"].notna().any())
+    parts += [f"{sign} {reason}" for reason, sign in signs.items()]
+    return f"Against {baseline}: {'; '.join(parts)}." if parts else ""
+
+
+def _joined(*columns: pd.Series) -> list[str]:
+    return [", ".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
 
 
 def _grid(
@@ -140,7 +150,11 @@ def _grid(
     rows, cols = layout.keys["row"], layout.keys["col"]
     several = len(options.metric) > 1
     names = [
-        ": ".join(filter(None, [options.title(metric) if several or not part else "", part]))
+        ": ".join(
+            filter(
+                None, [options.title(metric) if several or not part else "", part and METRICS[metric].part.format(part)]
+            )
+        )
         for metric, part in measures.to_numpy()
     ]
     levels = [[term(axis, label) for label in cols[axis] for _ in names] for axis in cols.columns]
@@ -154,9 +168,8 @@ def _grid(
     for cell in cells.itertuples():
         count = str(cell.n) if with_counts and cell.n else ""
         aside = "; ".join(filter(None, [count, getattr(cell, "worst", ""), cell.remarks]))
-        marks = "*" * sum(getattr(cell, "p_holm", 1) < level for level in _LEVELS)
         text = estimate(cell, options.style(cell.metric))
-        body[cell.row][rows.shape[1] + cell.col * len(names) + cell.measure] = Cell(text, cell.best, marks, aside)
+        body[cell.row][rows.shape[1] + cell.col * len(names) + cell.measure] = Cell(text, cell.best, cell.marks, aside)
     return header, body
 
 
@@ -166,7 +179,7 @@ def _tidy(cells: pd.DataFrame, layout: Layout, options: TableOptions) -> pd.Data
         metric=cells["metric"].where(cells["part"] == "", cells["metric"] + ": " + cells["part"]),
         ci_low=cells["mean"] - cells["spread"],
         ci_high=cells["mean"] + cells["spread"],
-    ).rename(columns={"never": "not_reached", "remarks": "note"})
+    ).rename(columns={"never": "not_reached"})
     columns = ["metric", "mean", "std", "n"]
     columns += ["ci_low", "ci_high"] * (options.spread == "ci")
     columns += ["not_reached", "at_least"] * any(METRICS[name].needs == "target" for name in options.metric)

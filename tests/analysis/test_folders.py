@@ -64,3 +64,10 @@ def test_a_dataset_is_known_by_its_content_not_its_path(make_folder, fingerprint
         for seed, each in enumerate(configs)
     ]
     assert list(table(folders)["n"]) == seeds_pooled
+
+
+def test_ignoring_one_difference_does_not_hide_another(make_folder, seeds):
+    first = make_folder(*seeds("a", [50, 60], config=config(0.1) | {"clients": 10}), name="first")
+    second = make_folder(*seeds("b", [40, 48], config=config(0.5) | {"clients": 20}), name="second")
+    with pytest.raises(InputError, match=r"differ in local\.lr"):
+        compare([first, second], method="a", ignore="clients")

@@ -1,9 +1,11 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from fedsweep.errors import InputError
 from fedsweep_analysis import check_report, report
+from fedsweep_analysis.entries import read_section
 
 ENTRIES = {"accuracy": {"table": {"rows": "method"}}, "tests": {"compare": {"method": "a"}}, "curves": {"plot": None}}
 
@@ -75,3 +77,8 @@ def test_the_entries_of_several_folders_are_all_made(make_folder, seeds, tmp_pat
 def test_check_report_names_the_key(section, message):
     with pytest.raises(InputError, match=f"^{message}"):
         check_report(section)
+
+
+@pytest.mark.parametrize("name", ["quickstart", "afl", "fedstrategist", "full"])
+def test_the_shipped_sweeps_declare_valid_reports(name):
+    check_report(read_section(Path(__file__).parents[2] / "sweeps" / f"{name}.yaml"))

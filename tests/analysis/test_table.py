@@ -192,3 +192,13 @@ def test_a_label_with_a_comma_and_the_filters_order(make_folder, seeds):
     folder = make_folder(*seeds("mean", [1]), *seeds("krum(f=2, m=3)", [2]), *seeds("x, y", [3]))
     assert list(table(folder, where={"method": "KRUM(f=2,m=3),mean"})["mean"]) == [2, 1]
     assert list(table(folder, where={"method": "x, y"})["mean"]) == [3]
+
+
+def test_a_footnote_says_why_a_cell_has_no_test(make_folder, seeds):
+    folder = make_folder(*seeds("base", [50, 60]), *seeds("twin", [50, 60]), *seeds("lone", [70]))
+    assert [row[1] for row in body(folder, baseline="base")[1:]] == [
+        "55.00 ± 7.07† (2)",
+        "**70.00**‡ (1; unpaired seed 1)",
+    ]
+    legend = "Against base: † no test: identical in every seed; ‡ no test: one seed."
+    assert legend in table(folder, baseline="base", format="text")

@@ -51,7 +51,7 @@ def draw(results: Results, options: PlotOptions, palette: Palette) -> Drawing:
     for_text = min(CHARACTER * (longest + 1) / canvas.panel_width, 0.6)
     for panel in canvas.panels:
         panel.set_xlim(low, low + ((cells["end"].max() - low) or 1) / (1 - for_text))
-        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if cells["end"].max() >= 10_000:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     canvas.label(options.title(metric))

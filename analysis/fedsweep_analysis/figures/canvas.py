@@ -62,7 +62,10 @@ class Canvas:
         rows = math.ceil(count / max(1, (self.width - margin) // least))
         self.columns = math.ceil(count / rows)
         self.panel_width = (self.width - margin) / self.columns
-        titles = [self._wrap(title) for title in describe(keys, "\n")]
+        self._room = max(int(self.panel_width / CHARACTER), 12)  # characters in a line
+        titles = describe(keys)
+        if max(map(len, titles)) > self._room:
+            titles = [self._wrap(title) for title in describe(keys, "\n")]
         height += 0.12 * max(title.count("\n") + bool(title) for title in titles)
         self.figure = Figure((self.width, rows * height + 0.2), layout="constrained")
         grid = self.figure.subplots(rows, self.columns, sharex=True, sharey=True, squeeze=False).ravel()
@@ -78,11 +81,8 @@ class Canvas:
     def _lowest(self) -> list[Axes]:
         return self.panels[-self.columns :]
 
-    def _wrap(self, terms: str) -> str:
-        room = max(int(self.panel_width / CHARACTER), 12)
-        if len(terms) + terms.count("\n") <= room:
-            return terms.replace("\n", ", ")
-        return "\n".join(textwrap.fill(line, room) for line in terms.splitlines())
+    def _wrap(self, text: str) -> str:
+        return "\n".join(textwrap.fill(line, self._room) for line in text.splitlines())
 
     def label(self, x: str, y: str = "") -> None:
         for panel in self._lowest():

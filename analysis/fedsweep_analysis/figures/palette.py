@@ -18,8 +18,8 @@ _DASHES = ("-", "--", "-.", ":")
 
 # These look the same in every sweep. Others take the slots that the sweep leaves free, in its order.
 _RESERVED = {
-    "mean": 0, "median": 1, "krum": 2, "referee": 3, "afl_csa": 4, "fedavg": 5, "fedstrategist": 6,
-    "afl": 7, "fedprox": 8, "afl_ssoa": 9,
+    "mean": 0, "median": 1, "krum": 2, "afl": 3, "afl_csa": 4, "fedavg": 5, "fedstrategist": 6,
+    "fedprox": 7, "afl_ssoa": 8, "referee": 9,
 }  # fmt: skip
 
 

@@ -7,7 +7,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import PowerNorm
+from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from fedsweep_analysis.figures.canvas import Canvas, Drawing
@@ -44,7 +44,7 @@ def draw(results: Results, options: PlotOptions, palette: Palette) -> Drawing:
     canvas = Canvas(layout.keys["panel"], options.width, height=1.6, least=2.0)
 
     colours = mpl.colormaps["Blues"].with_extremes(bad="0.75")
-    norm = PowerNorm(0.5, 0, max(map(max, rows["label_counts"])))
+    norm = Normalize(0, max(map(max, rows["label_counts"])))
     unseen = False
     number: Any
     for number, clients in layout.members.merge(rows).groupby("panel"):

@@ -19,6 +19,10 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, json.dumps(value) if isinstance(value, list) else "none" if value is None else as_label(value)
 
 
+def _explains(axis: str, key: str) -> bool:
+    return f"{key}.".startswith(f"{axis}.") or (key == "data" and owner(axis) == "dataset")
+
+
 def tell_apart(axes: pd.DataFrame, configs: pd.Series, folders: pd.Series) -> pd.DataFrame:
     """Add an axis for each difference between `configs` that `axes` don't explain."""
     options = pd.DataFrame([dict(_flatten(json.loads(config or "{}"))) for config in configs], axes.index)
@@ -31,13 +35,14 @@ def tell_apart(axes: pd.DataFrame, configs: pd.Series, folders: pd.Series) -> pd
         absent = axes[axis].isna().groupby(folders).transform("all")
         axes[axis] = axes[axis].mask(absent, options[axis])
 
-    # Plain keys first, since they often explain the rest; the data's fingerprint is the least readable.
+    # A new axis explains only its own options, so that ignoring one difference never hides another.
+    swept = [axis for axis in axes.columns if axis not in (*MAIN_AXES, "rounds")]
     for key in sorted(options.columns, key=lambda key: (owner(key) == "data", key.count("."))):
         if key in ("lambda", "seed", "rounds") or options[key].nunique() + options[key].hasnans < 2:
             continue
         component = [owner(key)] if owner(key) in MAIN_AXES else []
         column = options[key].fillna("none") if component else options[key]
-        explaining = [axis for axis in axes.columns if axis not in (*MAIN_AXES, "rounds")] + component
+        explaining = swept + [axis for axis in axes.columns if axis not in swept and _explains(axis, key)]
         groups = column.groupby([axes[axis] for axis in explaining] or [pd.Series(0, axes.index)], dropna=False)
         unexplained = groups.transform("nunique") > 1
         if component:  # only the labels that hide a difference get the new axis
