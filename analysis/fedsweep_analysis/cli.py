@@ -1,5 +1,7 @@
 """The commands `table`, `compare`, `plot` and `report`. Anything slow to import is imported when one of them runs."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -52,6 +54,7 @@ def _options(context: typer.Context) -> dict[str, Any]:
 def _show(sheet: "Sheet", format: str) -> None:
     from fedsweep_analysis.formats import render
 
+    atexit.register(gc.freeze)  # collecting pandas and scipy at exit takes a sixth of a small table's time
     text = render(sheet, format, styled=sys.stdout.isatty())
     typer.echo(text.encode(), nl=False)  # UTF-8 whatever the locale, as LaTeX and Markdown expect
 
