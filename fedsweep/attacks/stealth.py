@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from fedsweep.attacks.attack import Attack, Knowledge
+from fedsweep.rules.norms import matching
 
 
 def at_mean_norm(directions: Tensor, honest: Tensor) -> Tensor:
     """Each direction at the mean norm of `honest`'s rows. A zero direction stays zero."""
     norms = directions.norm(dim=-1, keepdim=True, dtype=torch.float64)
     target = honest.norm(dim=1, dtype=torch.float64).mean()
-    return (directions * torch.where(norms > 0, target / norms, 0)).to(directions)
+    return (directions * matching(norms, target)).to(directions)
 
 
 class Stealth(Attack):

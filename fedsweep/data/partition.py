@@ -13,6 +13,9 @@ class Partition(Component):
     kind = "heterogeneity"
     packages = ("fedsweep.data",)
 
+    def check(self, clients: int, classes: int) -> None:
+        """Raise `OptionError` if it cannot divide that many classes among that many clients."""
+
     def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Each client's positions in `labels`. Every position appears once; a client may get none."""
         raise NotImplementedError
@@ -49,15 +52,18 @@ class Dirichlet(Partition):
         return text(self.concentration), ("concentration",)
 
     def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
-        concentration = float(np.clip(self.concentration, 1e-100, 1e100))  # beyond these, the draw is 0/0 or inf/inf
         owners, sizes = np.empty(len(labels), np.int64), np.zeros(clients, np.int64)
         for label in np.unique(labels):
             members = rng.permutation(np.flatnonzero(labels == label))
             takers = np.flatnonzero(sizes * clients < len(labels)) if self.balanced else np.arange(clients)
-            counts = apportion(len(members), rng.dirichlet(np.full(len(takers), concentration)), rng)
+            counts = apportion(len(members), dirichlet_shares(self.concentration, len(takers), rng), rng)
             owners[members] = np.repeat(takers, counts)
             sizes[takers] += counts
         return np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
+
+
+def dirichlet_shares(concentration: float, parts: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.dirichlet(np.full(parts, np.clip(concentration, 1e-100, 1e100)))  # beyond these, it is 0/0 or inf/inf
 
 
 def apportion(total: int, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The clients' half of a round: they decide, train, and (the attackers) forge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,10 @@ from fedsweep.training.sgd import Trained
 
 @dataclass
 class Turn:
-    """One client's round, filled in as it goes. `action` stays None if it has no data, `trained` if it sits out."""
+    """One client's round, filled in as it goes.
+
+    `action` stays None if it has no data or drops out, and `trained` also if it sits out.
+    """
 
     client: int
     size: int
@@ -38,14 +42,15 @@ def decide(layout: Layout, pool: Pool, weights: Tensor, round: int, seen: dict[i
         Turn(client, len(layout.holding(client).train), bool(layout.malicious[client]))
         for client in layout.cohort(round)
     ]
-    able = [turn for turn in turns if turn.size]
+    answers = layout.answers(round)
+    able = [turn for turn in turns if turn.size and answers[turn.client]]
     if spec.method.observes and (new := [turn for turn in able if turn.client not in seen]):
         clients = [turn.client for turn in new]
         seen.update(zip(clients, pool.observe(weights, round, clients, [turn.size for turn in new]), strict=True))
     for turn in able:
         turn.seen = seen.get(turn.client)
         turn.action = spec.method.act(spec.local, turn.seen, round)
-        if turn.malicious and spec.attack.forges:
+        if spec.attack.forges and layout.attacks(turn.client, round):
             turn.action = replace(turn.action, participates=True, quality=None if turn.action.quality is None else 1.0)
     return turns
 
@@ -63,10 +68,21 @@ def train(turns: list[Turn], pool: Pool, weights: Tensor, round: int, seen: dict
     return sent
 
 
-def forge(layout: Layout, senders: list[Turn], updates: Tensor, round: int, memory: dict[str, Any]) -> None:
-    """Overwrite the attackers' rows of `updates`."""
-    attack, malicious = layout.spec.attack, torch.tensor([turn.malicious for turn in senders], dtype=torch.bool)
-    if attack.forges and malicious.any():
-        own, honest = updates[malicious], updates[~malicious & finite_rows(updates)]
-        rng = generator(layout.spec.seed, "attack", round)
-        updates[malicious] = attack.forge(Knowledge(own, honest if len(honest) else own, rng, memory)).to(updates)
+def forge(
+    layout: Layout,
+    senders: list[Turn],
+    updates: Tensor,
+    round: int,
+    memory: dict[str, Any],
+    rehearse: Callable[[Tensor, int], float] | None = None,
+) -> dict[str, Any]:
+    """Overwrite the attackers' rows of `updates`, and return the attack's notes."""
+    attacking = torch.tensor([layout.attacks(turn.client, round) for turn in senders], dtype=torch.bool)
+    if not (layout.spec.attack.forges and attacking.any()):
+        return {}
+    own, others = updates[attacking], ~attacking & finite_rows(updates)
+    honest, rows = (updates[others], others) if others.any() else (own, attacking)
+    clients = torch.tensor([turn.client for turn in senders])[rows].tolist()
+    known = Knowledge(own, honest, generator(layout.spec.seed, "attack", round), memory, clients, rehearse)
+    updates[attacking] = layout.spec.attack.forge(known).to(updates)
+    return known.notes

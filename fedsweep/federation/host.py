@@ -12,11 +12,13 @@ from fedsweep.federation.layout import Layout, initial_model
 from fedsweep.methods.method import Action, Observation
 from fedsweep.randomness import generator, seeded_torch
 from fedsweep.sweep.trial import Trial
-from fedsweep.training.network import Network
-from fedsweep.training.scoring import Score, score
+from fedsweep.training.network import Network, trainable
+from fedsweep.training.options import Local
+from fedsweep.training.scoring import BATCH, Score, score
 from fedsweep.training.sgd import Trained, train
 
-Split = Literal["test", "proxy"]
+Split = Literal["test", "goal", "proxy", "pooled"]
+"""`goal` is what a targeted attack makes of the test set, and `pooled` the attackers' own data."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,6 @@ class Host:
         self.spec, self.layout = trial.spec, Layout(trial, data.train_y)
         module = initial_model(self.spec.model, data.shape, data.classes, self.spec.seed)
         self.network = Network(module, data.shape, self.device)
-        self._splits = {"test": self._test, "proxy": self._train[self.layout.proxy.copy()]}
         return torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu"
 
     def observe(self, weights: np.ndarray, round: int, clients: list[int]) -> list[Observation]:
@@ -63,7 +64,7 @@ class Host:
         observations = []
         for client in clients:
             self._load(weights)
-            samples, validation = self._samples(client)
+            samples, validation = self._samples(client, round)
             loss, accuracy = score(self.network, samples).loss, score(self.network, validation).accuracy
             with seeded_torch(generator(self.spec.seed, "first look", round, client), self.device):
                 self.network.backward(*next(samples[: self.spec.local.batch_size].batches(self.spec.local.batch_size)))
@@ -73,31 +74,78 @@ class Host:
     def train(self, weights: np.ndarray, round: int, jobs: list[tuple[int, Action]]) -> list[Report]:
         network, reports = self.network, []
         for client, action in jobs:
-            start = self._load(weights)[: len(network.parameters)]
-            samples, validation = self._samples(client)
+            start = self._load(weights)
+            samples, validation = self._samples(client, round)
             trained = train(network, samples, action.local, generator(self.spec.seed, "sgd", round, client), action.mu)
             seen = None
             if self.spec.method.observes:
                 accuracy = score(network, validation).accuracy
                 seen = Observation(trained.loss, accuracy, trained.gradient_norm, _imbalance(samples))
-            network.parameters.sub_(start)
-            reports.append(Report(network.weights.to("cpu", copy=True).numpy(), trained, seen))
+            reports.append(Report(self._change_since(start), trained, seen))
         return reports
+
+    def train_on(
+        self, weights: np.ndarray, round: int, split: Split, local: Local, chunks: list[slice]
+    ) -> list[np.ndarray]:
+        """For each chunk, what a client that held it would send."""
+        updates = []
+        for chunk in chunks:
+            start = self._load(weights)
+            train(self.network, self._chunk(split, chunk), local, generator(self.spec.seed, "server sgd", round))
+            updates.append(self._change_since(start))
+        return updates
 
     def score(self, weights: np.ndarray, split: Split, chunks: list[slice]) -> list[Score]:
         self._load(weights)
-        return [score(self.network, self._splits[split][chunk]) for chunk in chunks]
+        nothing = Score(0.0, *np.zeros((2, self._test.classes), np.int64))
+        return [score(self.network, part) if len(part := self._chunk(split, chunk)) else nothing for chunk in chunks]
+
+    def logits(self, models: np.ndarray, split: Split, jobs: list[tuple[int, slice]]) -> list[np.ndarray]:
+        """For each job, of one row of `models` on one chunk."""
+        outputs = []
+        for model, chunk in jobs:
+            self._load(models[model])
+            batches = self._chunk(split, chunk).batches(BATCH)
+            outputs.append(torch.cat([self.network.logits(x) for x, _ in batches]).cpu().numpy())
+        return outputs
+
+    def gradient(
+        self, weights: np.ndarray, round: int, split: Split, offsets: np.ndarray, chunks: list[slice]
+    ) -> list[np.ndarray]:
+        """Of each chunk's total loss, with `offsets` added to the output layer's bias if the model has one."""
+        network, gradients = self.network, []
+        biases = [part for part in trainable(network.module) if part.shape == offsets.shape]
+        for chunk in chunks:
+            self._load(weights)
+            for bias in biases[-1:]:
+                bias.data += tensor(offsets, self.device)
+            total = torch.zeros_like(network.gradient)
+            with seeded_torch(generator(self.spec.seed, "server gradient", round, chunk.start), self.device):
+                for x, labels in self._chunk(split, chunk).batches(BATCH):
+                    network.backward(x, labels)
+                    total.add_(network.gradient, alpha=len(labels))
+            gradients.append(total.cpu().numpy())
+        return gradients
+
+    def _chunk(self, split: Split, chunk: slice) -> Samples:
+        if split in ("test", "goal"):
+            return self._test[chunk] if split == "test" else self.spec.attack.goal(self._test[chunk])
+        return self._train[(self.layout.proxy if split == "proxy" else self.layout.pooled)[chunk]]
+
+    def _change_since(self, start: torch.Tensor) -> np.ndarray:
+        self.network.parameters.sub_(start[: len(self.network.parameters)])
+        return self.network.weights.to("cpu", copy=True).numpy()
 
     def _load(self, weights: np.ndarray) -> torch.Tensor:
         loaded = tensor(weights, self.device)
         self.network.load(loaded)
         return loaded
 
-    def _samples(self, client: int) -> tuple[Samples, Samples]:
+    def _samples(self, client: int, round: int) -> tuple[Samples, Samples]:
         """What a client trains and validates on. With no validation sample, it validates on its training data."""
         holding = self.layout.holding(client)
         samples, validation = self._train[holding.train], self._train[holding.validation]
-        if self.layout.malicious[client]:
+        if self.layout.attacks(client, round):
             rng = generator(self.spec.seed, "poison", client=client)
             samples = self.spec.attack.poison(samples, rng)
             validation = self.spec.attack.poison(validation, rng) if len(validation) else validation

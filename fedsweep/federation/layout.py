@@ -1,10 +1,12 @@
 """Who holds which samples, who is malicious, and who takes part when. The seed decides; the method has no say."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from torch import nn
 
+from fedsweep.data.partition import dirichlet_shares
 from fedsweep.models.model import Model
 from fedsweep.randomness import generator, seeded_torch
 from fedsweep.sweep.trial import Trial
@@ -27,6 +29,9 @@ class Layout:
         self.spec, self.labels, self.classes = trial.spec, labels, trial.facts.classes
         seed, clients = self.spec.seed, self.spec.clients
         rows = generator(seed, "subset").permutation(len(labels))[: trial.train_size]
+        if self.spec.proxy_skew and trial.proxy_size:
+            order = _skewed_first(labels[rows], trial.proxy_size, self.spec.proxy_skew, generator(seed, "proxy skew"))
+            rows = rows[order]
         self.proxy, rest = rows[: trial.proxy_size], rows[trial.proxy_size :]
         shards = self.spec.heterogeneity.split(labels[rest], clients, generator(seed, "partition"))
         self._shards = [rest[shard] for shard in shards]
@@ -42,6 +47,19 @@ class Layout:
             self._holdings[client] = Holding(rows[held_out:], rows[:held_out], counts.tolist())
         return self._holdings[client]
 
+    @cached_property
+    def pooled(self) -> np.ndarray:
+        """The attackers' training rows, shuffled together."""
+        rows = [self.holding(client).train for client in np.flatnonzero(self.malicious).tolist()]
+        return generator(self.spec.seed, "pooled").permutation(np.concatenate(rows))
+
+    def answers(self, round: int) -> np.ndarray:
+        """For each client, whether it would answer if asked."""
+        return generator(self.spec.seed, "dropout", round).random(self.spec.clients) >= self.spec.dropout
+
+    def attacks(self, client: int, round: int) -> bool:
+        return bool(self.malicious[client]) and self.spec.attack.runs_in(round)
+
     def cohort(self, round: int) -> list[int]:
         """The clients asked to train, ascending."""
         size, attackers = self.spec.clients_per_round, self.spec.attackers_per_round
@@ -51,6 +69,16 @@ class Layout:
         malicious = rng.choice(np.flatnonzero(self.malicious), attackers, replace=False)
         honest = rng.choice(np.flatnonzero(~self.malicious), size - attackers, replace=False)
         return sorted([*malicious.tolist(), *honest.tolist()])
+
+
+def _skewed_first(labels: np.ndarray, size: int, concentration: float, rng: np.random.Generator) -> np.ndarray:
+    """An order of `labels` whose first `size` have classes in Dir(concentration) proportions, while those last."""
+    counts = np.bincount(labels)
+    shares = dirichlet_shares(concentration, len(counts), rng).clip(min=1e-300)
+    keys = np.log(shares[labels] / counts[labels]) + rng.gumbel(size=len(labels))  # a draw without replacement
+    first = np.zeros(len(labels), bool)
+    first[np.argsort(-keys)[:size]] = True
+    return np.argsort(~first, kind="stable")
 
 
 def initial_model(model: Model, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:

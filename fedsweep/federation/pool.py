@@ -6,12 +6,15 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from fedsweep.data.dataset import Data
 from fedsweep.federation.host import Host, Report, Split
 from fedsweep.methods.method import Action, Observation
 from fedsweep.sweep.trial import Trial
+from fedsweep.training.options import Local
 from fedsweep.training.scoring import Score
 
 _SCORING_CHUNK = 500  # fixed, so that losses add up in the same order on any number of hosts
@@ -37,15 +40,35 @@ class Pool:
         return self._spread("train", (weights.numpy(), round), jobs, costs)
 
     def score(self, weights: Tensor, split: Split, samples: int) -> Score:
-        chunks = [slice(start, start + _SCORING_CHUNK) for start in range(0, samples, _SCORING_CHUNK)]
-        scores: list[Score] = self._spread("score", (weights.numpy(), split), chunks, [1] * len(chunks))
+        """Like the methods below, on the first `samples` of the split."""
+        scores: list[Score] = self._spread("score", (weights.numpy(), split), _chunks(samples))
         return reduce(add, scores)
 
-    def _spread(self, method: str, shared: tuple[Any, ...], items: Sequence[Any], costs: Sequence[int]) -> list[Any]:
-        shares = balance(costs, self.size)
+    def logits(self, models: Tensor, split: Split, samples: int) -> Tensor:
+        """(models, samples, classes), for one model a row."""
+        jobs = [(model, chunk) for model in range(len(models)) for chunk in _chunks(samples)]
+        outputs = np.concatenate(self._spread("logits", (models.numpy(), split), jobs))
+        return torch.from_numpy(outputs).unflatten(0, (len(models), samples))
+
+    def gradient(self, weights: Tensor, round: int, split: Split, samples: int, offsets: Tensor) -> Tensor:
+        shared = weights.numpy(), round, split, offsets.float().numpy()
+        return torch.from_numpy(reduce(add, self._spread("gradient", shared, _chunks(samples))) / samples)
+
+    def train_on(self, weights: Tensor, round: int, split: Split, samples: int, local: Local) -> Tensor:
+        [update] = self._spread("train_on", (weights.numpy(), round, split, local), [slice(0, samples)])
+        return torch.tensor(update)
+
+    def _spread(
+        self, method: str, shared: tuple[Any, ...], items: Sequence[Any], costs: Sequence[int] | None = None
+    ) -> list[Any]:
+        shares = balance([1] * len(items) if costs is None else costs, self.size)
         results = self.call(method, shared, [[items[index] for index in share] for share in shares])
         by_index = {i: result for pair in zip(shares, results, strict=True) for i, result in zip(*pair, strict=True)}
         return [by_index[index] for index in range(len(items))]
+
+
+def _chunks(samples: int) -> list[slice]:
+    return [slice(start, min(start + _SCORING_CHUNK, samples)) for start in range(0, samples, _SCORING_CHUNK)]
 
 
 def balance(costs: Sequence[int], hosts: int) -> list[list[int]]:

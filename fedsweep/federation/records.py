@@ -28,14 +28,19 @@ def test_score(score: Score) -> Row:
     return {"test_accuracy": score.percent, "test_loss": score.loss, "class_accuracy": score.percent_by_class}
 
 
+def attack_success(score: Score) -> Row:
+    return {"attack_success": score.percent if score.seen.any() else None}
+
+
 def decision(senders: list[Turn], updates: Updates, aggregate: Aggregate) -> Row:
     """The server's part of the round's row. Also notes in each turn what became of its update."""
     weights = [None] * len(senders) if aggregate.weights is None else aggregate.weights.tolist()
     selected = [weight != 0 for weight in weights] if aggregate.selected is None else aggregate.selected.tolist()
-    for turn, norm, is_selected, weight in zip(senders, updates.norms.tolist(), selected, weights, strict=True):
+    norms = updates.norms.tolist() if senders else []
+    for turn, norm, is_selected, weight in zip(senders, norms, selected, weights, strict=True):
         turn.update_norm, turn.selected, turn.weight = norm, is_selected, weight
     total = sum(turn.weight or 0 for turn in senders)
-    return diagnose(updates)._asdict() | {
+    return (diagnose(updates)._asdict() if senders else {}) | {
         "rule": aggregate.rule,
         "f": aggregate.f,
         "attacker_weight": sum(turn.weight or 0 for turn in senders if turn.malicious) / total if total else None,

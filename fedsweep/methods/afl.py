@@ -19,7 +19,7 @@ class AflCsa(Method):
 
     csa: ClientAgent = ClientAgent()
 
-    def check(self, setting: Setting) -> None:
+    def require(self, setting: Setting) -> None:
         if setting.local.validation_fraction == 0:
             raise OptionError(
                 f"{self.name} needs the clients' validation accuracy, but local.validation_fraction is 0; raise it",

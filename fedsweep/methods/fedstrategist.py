@@ -51,11 +51,16 @@ class Chooser(Method):
             for name, arm in zip(labels(self.arms), self.arms, strict=True)
         ]
 
-    def check(self, setting: Setting) -> None:
-        if setting.proxy_size == 0:
-            raise OptionError(f"{self.name} scores a proxy set, but proxy_size is 0; raise it", "proxy_size")
+    def require(self, setting: Setting) -> None:
+        setting.need_proxy(f"{self.name} scores")
         for arm in self.arms:
             arm.check(setting)
+
+    def pull(self, arm: int, updates: Updates, server: Server) -> Aggregate:
+        """What one arm makes of the updates. Each arm has a memory of its own."""
+        aggregate = self.arms[arm].decide(updates, server.within(f"arm {arm}"))
+        assert aggregate is not None
+        return aggregate
 
 
 class FedStrategist(Chooser):
@@ -79,7 +84,7 @@ class FedStrategist(Chooser):
         bounds = [linucb.upper_bound(model, state, self.alpha) for model in memory["models"]]
         arm = bounds.index(max(bounds))
         memory["choice"] = [arm, list(state)]
-        aggregate = self.arms[arm].aggregate(updates, server.within(f"arm {arm}"))
+        aggregate = self.pull(arm, updates, server)
         details = {"bounds": dict(zip(names, bounds, strict=True)), "cost": self.arm_costs()[arm]}
         return replace(aggregate, rule=names[arm], details=aggregate.details | details)
 

@@ -1,26 +1,18 @@
-"""What a method is, and what it may know. It is never told who is malicious, and never sees the test set."""
+"""What a method is. It is never told who is malicious, and never sees the test set."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
+from pydantic import BeforeValidator
 from torch import Tensor
 
+from fedsweep.methods.finetune import Finetune
+from fedsweep.methods.server import Server, Setting
 from fedsweep.options import Component
-from fedsweep.randomness import generator
+from fedsweep.rules.after.optimiser import Optimiser
+from fedsweep.rules.before.pre_aggregator import PreAggregator
 from fedsweep.rules.updates import Updates
 from fedsweep.training.options import Local
-from fedsweep.training.scoring import Score
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What is known of a trial before it runs: updates and attackers expected in a round, and the data at hand."""
-
-    updates: int
-    f: int
-    proxy_size: int
-    local: Local
 
 
 @dataclass(frozen=True)
@@ -43,43 +35,14 @@ class Action:
     mu: float = 0.0
 
 
-class Proxy(Protocol):
-    """The server's labelled samples, with the model as it stands."""
-
-    def score(self, step: Tensor | None = None) -> Score:
-        """Of the model, or of the model plus `step`."""
-
-
-@dataclass(frozen=True)
-class Server:
-    """What the server knows in a round.
-
-    `f` is the number of attackers that it expects. `memory` is all that lasts to the next round; it is checkpointed, so
-    it may hold tensors, numbers, strings, and lists and dicts of them.
-    """
-
-    f: int
-    round: int = 1
-    seed: int = 0
-    cost_weight: float = 0.0
-    memory: dict[str, Any] = field(default_factory=dict)
-    proxy: Proxy | None = None
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        return generator(self.seed, f"server {purpose}", self.round)
-
-    def within(self, part: str) -> "Server":
-        """The server as one part of a method sees it, with a memory of its own."""
-        return replace(self, memory=self.memory.setdefault(part, {}))
-
-
 @dataclass(frozen=True)
 class Aggregate:
     """The (d,) `step` that the server adds to the model, and how it came about.
 
-    `weights` is (n,), for rules that choose or weigh updates. `selected` is an (n,) mask, by default of the updates
-    with any weight. With `averages_statistics`, BatchNorm statistics are averaged by `weights`; otherwise they take
-    their median. `details` is stored as JSON.
+    `weights` is (n,), for rules that choose or weigh updates; where a rule rescales an update first, it is the weight
+    of the rescaled one. `selected` is an (n,) mask, by default of the updates with any weight. BatchNorm statistics
+    become `statistics`, if given; with `averages_statistics` they are averaged by `weights`; otherwise they take their
+    median. `details` is stored as JSON.
     """
 
     step: Tensor
@@ -91,9 +54,24 @@ class Aggregate:
     proxy_accuracy: float | None = None
     reward: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    statistics: Tensor | None = None
+
+    def traced(self, mixing: Tensor) -> "Aggregate":
+        """In terms of n updates, given that it was made from the m that the (m, n) `mixing` formed of them."""
+        return replace(
+            self,
+            weights=None if self.weights is None else self.weights.to(mixing) @ mixing,
+            selected=None if self.selected is None else self.selected.to(mixing) @ mixing > 0,
+        )
+
+
+def _unless_off(value: Any) -> Any:
+    return None if value is False or (isinstance(value, str) and value.lower() == "none") else value
 
 
 class Method(Component):
+    """Callers use `check` and `decide`, which add `before`, `server` and `finetune` to a subclass's own hooks."""
+
     kind = "method"
     packages: ClassVar[tuple[str, ...]] = ("fedsweep.rules", "fedsweep.methods")
 
@@ -102,8 +80,16 @@ class Method(Component):
     observes: ClassVar[bool] = False
     """Whether clients measure an `Observation` for `act`."""
 
-    def check(self, setting: Setting) -> None:
-        """Raise `OptionError` if the method cannot work in this setting."""
+    before: tuple[PreAggregator, ...] = ()
+    server: Annotated[Optimiser | None, BeforeValidator(_unless_off)] = None
+    finetune: Annotated[Finetune | None, BeforeValidator(_unless_off)] = None
+
+    def require(self, setting: Setting) -> None:
+        """Raise `OptionError` if `aggregate` cannot work in this setting."""
+
+    def attackers(self, expected: int) -> int:
+        """The attackers that the method and its pre-aggregators allow for."""
+        return expected
 
     def act(self, local: Local, seen: Observation | None, round: int) -> Action:
         """A client's decision, from what it saw in the last round that it trained in."""
@@ -113,6 +99,37 @@ class Method(Component):
         """The server's decision, from at least one update."""
         raise NotImplementedError
 
+    def alone(self, server: Server) -> Aggregate | None:
+        """The server's decision when no update arrives. None leaves the model as it is."""
+        return None
+
     def learn(self, aggregate: Aggregate, server: Server) -> Aggregate:
         """Called once the step is taken, with the new model behind `server.proxy`. May add to the record."""
         return aggregate
+
+    def check(self, setting: Setting) -> None:
+        """Raise `OptionError` if the method, with all that it is wrapped in, cannot work in this setting."""
+        setting = replace(setting, f=self.attackers(setting.f))
+        for stage in self.before:
+            stage.require(setting)
+            setting = stage.leaves(setting)
+        self.require(setting)
+        if self.finetune:
+            setting.need_proxy("finetune trains on")
+
+    def decide(self, updates: Updates, server: Server) -> Aggregate | None:
+        """The pre-aggregators in order, `aggregate`, the server optimiser, then fine-tuning."""
+        server = replace(server, f=self.attackers(server.f))
+        aggregate = self._after_mixing(updates, server) if len(updates) else self.alone(server)
+        if aggregate and self.server:
+            aggregate = replace(aggregate, step=self.server.step(aggregate.step, server.within("optimiser").memory))
+        if aggregate and self.finetune:
+            aggregate = replace(aggregate, step=self.finetune.apply(aggregate.step, server))
+        return aggregate
+
+    def _after_mixing(self, updates: Updates, server: Server, stage: int = 0) -> Aggregate:
+        if stage == len(self.before):
+            return self.aggregate(updates, server)
+        mixed, mixing = self.before[stage].apply(updates, server)
+        aggregate = replace(self._after_mixing(mixed, server, stage + 1), averages_statistics=False)
+        return aggregate if mixing is None else aggregate.traced(mixing)

@@ -9,6 +9,8 @@ class FedAvg(Rule):
     """The mean weighted by the clients' numbers of training samples."""
 
     name = "fedavg"
+    breaks = ("huge",)
+    passes_nan = True
 
     def aggregate(self, updates: Updates, server: Server) -> Aggregate:
         return weighted_mean(updates, updates.sizes, averages_statistics=True)

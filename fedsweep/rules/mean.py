@@ -11,6 +11,8 @@ class Mean(Rule):
     """The unweighted mean."""
 
     name = "mean"
+    breaks = ("huge",)
+    passes_nan = True
 
     def aggregate(self, updates: Updates, server: Server) -> Aggregate:
         return weighted_mean(updates, torch.ones_like(updates.sizes), averages_statistics=True)

@@ -5,8 +5,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fedsweep.methods.method import Aggregate, Method, Server, Setting
-from fedsweep.options import Count, OptionError
+from fedsweep.methods.method import Aggregate, Method
+from fedsweep.rules.tolerance import Tolerant
 from fedsweep.rules.updates import Updates
 
 
@@ -14,31 +14,21 @@ class Rule(Method):
     kind = "rule"
     packages = ("fedsweep.rules",)
 
-
-class TolerantRule(Rule):
-    """A rule that withstands `f` attackers among n >= a x f + b updates, where `needs` is (a, b)."""
-
-    needs: ClassVar[tuple[int, int]]
-
-    f: Count | None = None
-
-    def check(self, setting: Setting) -> None:
-        (a, b), n, f = self.needs, setting.updates, setting.f if self.f is None else self.f
-        if n < a * f + b:
-            smaller = f"set `f` to {(n - b) // a} or less, " if n >= b else ""
-            raise OptionError(
-                f"{self.name} needs n >= {a}f+{b} updates a round, but n = {n} and f = {f}; "
-                f"{smaller}raise the clients in a round to {a * f + b}, or exclude these trials",
-                "method.f",
-                "method",
-            )
-
-    def tolerance(self, updates: Updates, server: Server) -> int:
-        """`f`, or the largest valid one if fewer updates arrived than planned."""
-        a, b = self.needs
-        return max(0, min(server.f if self.f is None else self.f, (len(updates) - b) // a))
+    breaks: ClassVar[tuple[str, ...]] = ()
+    """The clauses of `fedsweep.testing.check_rule` that it breaks by design."""
+    passes_nan: ClassVar[bool] = False
+    """Whether a finite step proves every update finite, which spares `fedsweep.aggregate` a pass over them."""
 
 
-def weighted_mean(updates: Updates, weights: Tensor, averages_statistics: bool = False) -> Aggregate:
-    weights = weights.to(torch.float64) / weights.sum()
-    return Aggregate(updates.combination(weights), weights, averages_statistics=averages_statistics)
+class TolerantRule(Tolerant, Rule):
+    """A rule with an `f`."""
+
+
+def weighted_mean(
+    updates: Updates, weights: Tensor, averages_statistics: bool = False, factors: Tensor | None = None
+) -> Aggregate:
+    """Of the updates, or of the updates times their (n,) `factors`. If no update has weight, there is no step."""
+    weights = weights.to(torch.float64)
+    weights = weights / (float(weights.sum()) or 1.0)
+    step = updates.combination(weights if factors is None else weights * factors)
+    return Aggregate(step, weights, averages_statistics=averages_statistics)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,11 +71,30 @@ class Updates:
     @cached_property
     def sorted(self) -> Tensor:
         """(n, d), each coordinate ascending."""
-        return self.matrix.sort(dim=0).values
+        if not self._compilable:
+            return self.matrix.sort(dim=0).values
+        from fedsweep.rules.compiled.sorting import network, sort_columns
+
+        matrix = self.matrix.contiguous().numpy()
+        out = np.empty_like(matrix)
+        sort_columns(matrix, network(len(self)), out)
+        return torch.from_numpy(out)
+
+    def distances_to(self, point: Tensor) -> Tensor:
+        """(n,) in float64, from a (d,) point."""
+        if not self._compilable:
+            return (self.matrix.double() - point).norm(dim=1)
+        from fedsweep.rules.compiled.distances import distances
+
+        return torch.from_numpy(distances(self.matrix.contiguous().numpy(), point.to(self.matrix).contiguous().numpy()))
 
     def combination(self, weights: Tensor) -> Tensor:
-        """The sum of the updates times `weights`."""
+        """The sum of the updates times the (n,) `weights`, or one such sum for each row of (m, n) weights."""
         return weights.to(self.matrix) @ self.matrix
+
+    @property
+    def _compilable(self) -> bool:
+        return self.matrix.is_cpu and self.matrix.dtype in (torch.float32, torch.float64)
 
 
 def finite_rows(matrix: Tensor) -> Tensor:

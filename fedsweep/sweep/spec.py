@@ -6,20 +6,24 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from fedsweep.attacks.attack import Attack, NoAttack
-from fedsweep.data.dataset import Dataset
+from fedsweep.data.dataset import Dataset, Facts
 from fedsweep.data.digits import Digits
 from fedsweep.data.partition import Iid, Partition
 from fedsweep.methods.method import Method
 from fedsweep.models.mlp import Mlp
 from fedsweep.models.model import Model
-from fedsweep.options import Count, NonNegative, OptionError, Options, PositiveCount, Share, Whole
+from fedsweep.options import Count, NonNegative, OptionError, Options, Positive, PositiveCount, Share, Whole
 from fedsweep.rules.fedavg import FedAvg
 from fedsweep.sweep import limits
 from fedsweep.training.options import Local
 
 
 class Spec(Options):
-    """Every key that can stand in `base` or be an axis."""
+    """Every key that can stand in `base` or be an axis.
+
+    `dropout` is the chance that a client of a round's cohort never answers. With `proxy_skew`, the proxy set's classes
+    are in Dir(proxy_skew) proportions.
+    """
 
     dataset: Dataset = Digits()
     model: Model = Mlp()
@@ -34,8 +38,10 @@ class Spec(Options):
     clients_per_round: PositiveCount = Field(default_factory=lambda given: given["clients"])
     malicious: Count = Field(default_factory=lambda given: given["clients"] // 5)
     attackers_per_round: Count | None = None
+    dropout: Annotated[Share, Field(lt=1)] = 0.0
     train_size: PositiveCount | None = None
     proxy_size: Count | None = None
+    proxy_skew: Positive | None = None
     local: Local = Local()
 
     @property
@@ -47,6 +53,10 @@ class Spec(Options):
 
     def scores(self, round: int) -> bool:
         return round % self.eval_every == 0 or round == self.rounds
+
+    def check_data(self, facts: Facts) -> None:
+        self.heterogeneity.check(self.clients, facts.classes)
+        self.attack.check(facts.shape, facts.classes)
 
     def check_clients(self) -> None:
         clients, cohort, malicious = self.clients, self.clients_per_round, self.malicious

@@ -1,0 +1,54 @@
+"""The `Proxy` that a method gets. The pool does the work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedsweep.federation.host import Split
+from fedsweep.federation.pool import Pool
+from fedsweep.training.options import Local
+from fedsweep.training.scoring import Score
+
+
+def moved(weights: Tensor, step: Tensor, statistics: Tensor) -> Tensor:
+    """The model with `step` added to its parameters, and with these statistics."""
+    return torch.cat([weights[: len(step)] + step.to(weights), statistics])
+
+
+@dataclass(frozen=True)
+class PoolProxy:
+    """The first `len(labels)` samples of `split`. A model that has taken a step has the round's new `statistics`."""
+
+    _pool: Pool
+    _split: Split
+    labels: Tensor
+    _weights: Tensor
+    _statistics: Tensor
+    _round: int
+    _local: Local
+    _trained: dict[Local, Tensor] = field(default_factory=dict)
+
+    def score(self, step: Tensor | None = None) -> Score:
+        return self._pool.score(self._model(step), self._split, len(self.labels))
+
+    def logits(self, steps: Sequence[Tensor]) -> Tensor:
+        return self._pool.logits(torch.stack([self._model(step) for step in steps]), self._split, len(self.labels))
+
+    def gradient(self, step: Tensor, offsets: Tensor) -> Tensor:
+        return self._pool.gradient(self._model(step), self._round, self._split, len(self.labels), offsets)
+
+    def train(self, step: Tensor | None = None, **local: Any) -> tuple[Tensor, Tensor]:
+        options = self._local.model_copy(update=local)
+        trained = self._trained if step is None else {}  # an attack's rehearsals all ask for the same one
+        if options not in trained:
+            trained[options] = self._pool.train_on(
+                self._model(step), self._round, self._split, len(self.labels), options
+            )
+        parameters = len(self._weights) - len(self._statistics)
+        return trained[options][:parameters], trained[options][parameters:]
+
+    def _model(self, step: Tensor | None) -> Tensor:
+        return self._weights if step is None else moved(self._weights, step, self._statistics)

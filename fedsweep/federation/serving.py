@@ -1,0 +1,107 @@
+"""The server's half of a round: for real, or as the attackers rehearse it."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fedsweep.federation.clients import Turn
+from fedsweep.federation.host import Split
+from fedsweep.federation.layout import Layout
+from fedsweep.federation.pool import Pool
+from fedsweep.federation.proxy import PoolProxy, moved
+from fedsweep.federation.state import State
+from fedsweep.methods.method import Aggregate
+from fedsweep.methods.oracle import Oracle
+from fedsweep.methods.server import Server
+from fedsweep.rules.median import median
+from fedsweep.rules.updates import Updates, finite_rows
+from fedsweep.sweep.trial import Trial
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The new model's `weights`. `aggregate` is about `updates`, the finite ones, which came from `senders`."""
+
+    weights: Tensor
+    aggregate: Aggregate
+    updates: Updates
+    senders: list[Turn]
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A model is `parameters` floats, then its statistics; so is each row that is `sent`."""
+
+    trial: Trial
+    layout: Layout
+    pool: Pool
+    parameters: int
+
+    def server(self, state: State, split: Split = "proxy") -> Server:
+        """The server at `state`. In a rehearsal, as many of the `pooled` samples stand in for its proxy set."""
+        spec, (parameters, statistics) = self.trial.spec, state.weights.tensor_split([self.parameters])
+        rows = self.layout.proxy if split == "proxy" else self.layout.pooled[: self.trial.proxy_size]
+        labels = torch.from_numpy(self.layout.labels[rows])
+        proxy = PoolProxy(self.pool, split, labels, state.weights, statistics, state.round, spec.local)
+        cost_weight = self.trial.cost_weight or 0.0
+        return Server(
+            spec.f, state.round, spec.seed, cost_weight, state.method, proxy if len(rows) else None, parameters
+        )
+
+    def respond(self, weights: Tensor, server: Server, sent: Tensor, senders: list[Turn]) -> Outcome | None:
+        """What the method makes of the finite rows; None if it leaves the model as it is."""
+        method, finite = self.trial.spec.method, finite_rows(sent)
+        senders = [turn for turn, is_finite in zip(senders, finite.tolist(), strict=True) if is_finite]
+        sent = sent if finite.all() else sent[finite]
+        updates, reported = _updates(sent[:, : self.parameters], senders), sent[:, self.parameters :]
+
+        shown = torch.tensor([not (turn.malicious and type(method) is Oracle) for turn in senders], dtype=torch.bool)
+        statistics = median(Updates.of(reported[shown])) if reported[shown].numel() else weights[self.parameters :]
+        if isinstance(server.proxy, PoolProxy):
+            server = replace(server, proxy=replace(server.proxy, _statistics=statistics))
+        aggregate = method.decide(updates if shown.all() else updates[shown], server)
+        if aggregate is None:
+            return None
+        if not shown.all():
+            aggregate = aggregate.traced(torch.eye(len(shown), dtype=torch.float64)[shown])
+
+        if aggregate.statistics is not None:
+            statistics = aggregate.statistics
+        elif aggregate.averages_statistics and aggregate.weights is not None:
+            statistics = Updates.of(reported).combination(aggregate.weights)  # convex, so variances stay valid
+        return Outcome(moved(weights, aggregate.step, statistics), aggregate, updates, senders)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """`Knowledge.rehearse`. It uses a copy of the method's memory, and the attackers' data in place of the server's."""
+
+    serving: Serving
+    state: State
+    sent: Tensor
+    senders: list[Turn]
+
+    @cached_property
+    def _server(self) -> Server:
+        return self.serving.server(self.state, "pooled")
+
+    def __call__(self, forgery: Tensor, samples: int) -> float:
+        serving, weights, sent = self.serving, self.state.weights, self.sent.clone()
+        sent[torch.tensor([turn.malicious for turn in self.senders]), : serving.parameters] = forgery.to(sent)
+        server = replace(self._server, memory=copy.deepcopy(self.state.method))
+        outcome = serving.respond(weights, server, sent, self.senders)
+        samples = min(samples, len(serving.layout.pooled))
+        return serving.pool.score(outcome.weights if outcome else weights, "pooled", samples).loss
+
+
+def _updates(matrix: Tensor, senders: list[Turn]) -> Updates:
+    quality = [1.0 if not turn.action or turn.action.quality is None else turn.action.quality for turn in senders]
+    return Updates(
+        matrix,
+        torch.tensor([turn.client for turn in senders], dtype=torch.int64),
+        torch.tensor([turn.size for turn in senders], dtype=torch.float64),
+        torch.tensor(quality, dtype=torch.float64),
+    )

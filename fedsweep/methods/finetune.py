@@ -1,0 +1,28 @@
+"""Fine-tuning on the proxy set: the control that shows whether a method gains only by the server's extra data."""
+
+from typing import Any, Self
+
+from torch import Tensor
+
+from fedsweep.methods.server import Server
+from fedsweep.options import Options, Positive, PositiveCount
+
+
+class Finetune(Options):
+    """After the rule's step, SGD on the proxy set: `epochs` passes, or `epochs` x `steps` batches.
+
+    The rate is the clients' unless `lr` is given. `finetune: true` takes these defaults.
+    """
+
+    epochs: PositiveCount = 1
+    steps: PositiveCount | None = None
+    lr: Positive | None = None
+
+    @classmethod
+    def spelled_out(cls, value: Any) -> tuple[type[Self], Any]:
+        return cls, {} if value is True else value
+
+    def apply(self, step: Tensor, server: Server) -> Tensor:
+        assert server.proxy is not None
+        rate = {"lr": self.lr} if self.lr else {}
+        return step + server.proxy.train(step, epochs=self.epochs, steps=self.steps, **rate)[0]

@@ -1,0 +1,30 @@
+"""The control that shows what the proxy set alone is worth."""
+
+from dataclasses import replace
+
+import torch
+
+from fedsweep.methods.method import Action, Aggregate, Method, Observation
+from fedsweep.methods.server import Server, Setting
+from fedsweep.rules.updates import Updates
+from fedsweep.training.options import Local
+
+
+class ProxyOnly(Method):
+    """A control: the server trains on its proxy set as a client would, and ignores the clients."""
+
+    name = "proxy_only"
+
+    def require(self, setting: Setting) -> None:
+        setting.need_proxy(f"{self.name} trains on")
+
+    def act(self, local: Local, seen: Observation | None, round: int) -> Action:
+        return Action(local, participates=False)
+
+    def alone(self, server: Server) -> Aggregate:
+        assert server.proxy is not None
+        step, statistics = server.proxy.train()
+        return Aggregate(step, statistics=statistics)
+
+    def aggregate(self, updates: Updates, server: Server) -> Aggregate:
+        return replace(self.alone(server), selected=torch.zeros(len(updates), dtype=torch.bool))

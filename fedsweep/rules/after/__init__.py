@@ -1,0 +1,1 @@
+"""Server optimisers, one a file: what `server` names."""

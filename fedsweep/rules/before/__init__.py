@@ -1,0 +1,1 @@
+"""Pre-aggregators, one a file: what `before` lists."""

@@ -1,0 +1,30 @@
+"""What a pre-aggregator is: it mixes or rescales the updates before any rule sees them."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from fedsweep.methods.server import Server, Setting
+from fedsweep.options import Component
+from fedsweep.rules.norms import clipping
+from fedsweep.rules.updates import Updates
+
+
+class PreAggregator(Component):
+    kind = "pre-aggregator"
+    packages = ("fedsweep.rules.before",)
+
+    def require(self, setting: Setting) -> None:
+        """Raise `OptionError` if it cannot work in this setting."""
+
+    def leaves(self, setting: Setting) -> Setting:
+        """The setting that the next stage finds."""
+        return setting
+
+    def apply(self, updates: Updates, server: Server) -> tuple[Updates, Tensor | None]:
+        """m new updates, and the (m, n) share of each old one in each; None if each is its old one rescaled."""
+        raise NotImplementedError
+
+
+def clipped(updates: Updates, radius: Tensor | float) -> Updates:
+    return replace(updates, matrix=updates.matrix * clipping(updates.norms, radius).to(updates.matrix)[:, None])

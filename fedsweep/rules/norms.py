@@ -1,0 +1,18 @@
+"""Factors that bring vectors to, or within, a length."""
+
+import torch
+from torch import Tensor
+
+
+def matching(norms: Tensor, length: Tensor | float) -> Tensor:
+    """A zero vector stays zero."""
+    return torch.where(norms > 0, length / norms, 0)
+
+
+def clipping(norms: Tensor, radius: Tensor | float) -> Tensor:
+    return torch.where(norms > radius, radius / norms, 1)
+
+
+def median_norm(norms: Tensor) -> float:
+    """The midpoint for even n."""
+    return float(norms.quantile(0.5))

@@ -1,0 +1,35 @@
+"""The `f` of rules and pre-aggregators."""
+
+from typing import ClassVar
+
+from fedsweep.methods.server import Server, Setting
+from fedsweep.options import Component, Count, OptionError
+from fedsweep.rules.updates import Updates
+
+
+class Tolerant(Component):
+    """A part that withstands `f` attackers among n >= a x f + b updates, where `needs` is (a, b)."""
+
+    needs: ClassVar[tuple[int, int]]
+
+    f: Count | None = None
+
+    def attackers(self, expected: int) -> int:
+        return expected if self.f is None else self.f
+
+    def require(self, setting: Setting) -> None:
+        (a, b), n, f = self.needs, setting.updates, self.attackers(setting.f)
+        if n < a * f + b:
+            smaller = f"set `f` to {(n - b) // a} or less, " if n >= b else ""
+            more = "use smaller buckets" if setting.anonymous else f"raise the clients in a round to {a * f + b}"
+            raise OptionError(
+                f"{self.name} needs n >= {a}f+{b} updates a round, but n = {n} and f = {f}; "
+                f"{smaller}{more}, or exclude these trials",
+                "method.f",
+                "method",
+            )
+
+    def tolerance(self, updates: Updates, server: Server) -> int:
+        """`f`, or the largest valid one if fewer updates arrived than planned."""
+        a, b = self.needs
+        return max(0, min(self.attackers(server.f), (len(updates) - b) // a))
