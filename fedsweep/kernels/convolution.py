@@ -7,16 +7,19 @@ That is exact only for finite numbers, so the callers check for them.
 
 from dataclasses import astuple, dataclass
 from functools import cache
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fedsweep.kernels.compiler import Kernel, kernel
 from fedsweep.kernels.vectors import (
     LANES,
     WIDE,
+    add_to,
     fill,
     fold,
+    lanes_equal,
     largest,
     load,
     mark_of_largest,
@@ -126,30 +129,28 @@ def forward(g: Geometry) -> Kernel:
     return convolve_and_pool
 
 
-@cache
-def backward(g: Geometry, to_inputs: bool) -> Kernel:
-    """Pooling and ReLU pass under a quarter of the gradients, so list the live ones and visit only their patches.
+def _band_offsets(g: Geometry) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of a band's vectors, in an image and in a filter."""
+    band = [(row, at) for row in range(g.kernel_height) for at in range(0, g.bands[1] * LANES, LANES)]
+    line, padded_row = g.width * g.channels, g.backward_shape()[2]
+    return tuple(row * line + at for row, at in band), tuple(row * padded_row + at for row, at in band)
 
-    Adds to `weights_gradient`, `bias_gradient` and, if `to_inputs`, `x_gradient`.
+
+@cache
+def backward(g: Geometry) -> Kernel:
+    """Pooling and ReLU pass under a quarter of the gradients: list a filter's live ones and visit only those.
+
+    Adds to `weights_gradient` and `bias_gradient`.
     """
     rows, columns = g.pooled
     channels, filters = g.channels, g.filters
     line, image = g.width * channels, g.height * g.width * channels
-    bands, band = g.bands[0], g.bands[1] * LANES
-    _, kernel_height, padded_row = g.backward_shape()
-    patch_at = tuple(row * line + at for row in range(kernel_height) for at in range(0, band, LANES))
-    weights_at = tuple(row * padded_row + at for row in range(kernel_height) for at in range(0, band, LANES))
+    bands, band, filter_size = g.bands[0], g.bands[1] * LANES, prod(g.backward_shape()[1:])
+    patch_at, weights_at = _band_offsets(g)
 
-    @kernel(*astuple(g), to_inputs)
-    def unpool_and_convolve(
-        x: Array,
-        weights: Array,
-        samples: int,
-        places: Array,
-        gradient: Array,
-        weights_gradient: Array,
-        bias_gradient: Array,
-        x_gradient: Array,
+    @kernel(*astuple(g))
+    def sum_live_patches(
+        x: Array, samples: int, places: Array, gradient: Array, weights_gradient: Array, bias_gradient: Array
     ) -> None:
         starts, values = np.empty(rows * columns, np.int64), np.empty(rows * columns, np.float32)
         for sample in range(samples):
@@ -162,22 +163,47 @@ def backward(g: Geometry, to_inputs: bool) -> Kernel:
                         starts[live] = sample * image + 2 * (row * line + column * channels) + place
                         values[live] = gradient[at]
                         live += np.uint64(place >= 0)
-                bias = np.float32(0)
                 for index in range(bands):
-                    w_at = filter_ * kernel_height * padded_row + index * band
                     total, bias = fill(0, patch_at), np.float32(0)
                     for entry in range(live):
                         bias += values[entry]
                         patch = load(x, starts[entry] + index * band, patch_at)
                         total = multiply_add(patch, fill(values[entry], patch_at), total)
-                    total = multiply_add(total, fill(1, patch_at), load(weights_gradient, w_at, weights_at))
-                    store(weights_gradient, w_at, weights_at, total)
-                    if to_inputs:
-                        w = load(weights, w_at, weights_at)
-                        for entry in range(live):
-                            start = starts[entry] + index * band
-                            patch = load(x_gradient, start, patch_at)
-                            store(x_gradient, start, patch_at, multiply_add(w, fill(values[entry], patch_at), patch))
+                    add_to(weights_gradient, filter_ * filter_size + index * band, weights_at, total)
                 bias_gradient[filter_] += bias
 
-    return unpool_and_convolve
+    return sum_live_patches
+
+
+@cache
+def backward_to_inputs(g: Geometry) -> Kernel:
+    """List the live filters at each corner of a window, sum them in registers, and add that patch to `x_gradient`."""
+    rows, columns = g.pooled
+    channels, filters = g.channels, g.filters
+    line, image = g.width * channels, g.height * g.width * channels
+    bands, band, filter_size = g.bands[0], g.bands[1] * LANES, prod(g.backward_shape()[1:])
+    patch_at, weights_at = _band_offsets(g)
+    corners = (0, channels, line, line + channels)
+
+    @kernel(*astuple(g))
+    def sum_live_filters(weights: Array, samples: int, places: Array, gradient: Array, x_gradient: Array) -> None:
+        for sample in range(samples):
+            for corner in corners:
+                for window in range(rows * columns):
+                    at = (sample * rows * columns + window) * filters
+                    start = sample * image + 2 * (window // columns * line + window % columns * channels) + corner
+                    for index in range(bands):
+                        total, any_live = fill(0, patch_at), False
+                        for first in range(0, filters, LANES):
+                            found = lanes_equal(load(places, at + first, (0,)), corner)
+                            found &= (1 << min(LANES, filters - first)) - 1
+                            any_live |= found != 0
+                            while found:
+                                filter_ = first + trailing_zeros(found)
+                                found &= found - 1
+                                w = load(weights, filter_ * filter_size + index * band, weights_at)
+                                total = multiply_add(w, fill(gradient[np.uint64(at + filter_)], patch_at), total)
+                        if any_live:
+                            add_to(x_gradient, start + index * band, patch_at, total)
+
+    return sum_live_filters

@@ -61,12 +61,6 @@ def transpose(source: Array, target: Array) -> None:
 
 
 @kernel()
-def relu_backward(outputs: Array, gradient: Array) -> None:
-    for index in range(len(gradient)):
-        gradient[index] = np.float32(0) if outputs[index] <= 0 else gradient[index]
-
-
-@kernel()
 def cross_entropy(logits: Array, labels: Array, gradient: Array) -> float:
     """The mean loss; `gradient` becomes its derivative by the logits."""
     samples, classes = logits.shape

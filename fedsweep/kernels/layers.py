@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsweep.kernels import convolution
-from fedsweep.kernels.elementwise import all_finite, copy_rows, gather, relu_backward, scatter, transpose
+from fedsweep.kernels import convolution, dense
+from fedsweep.kernels.elementwise import all_finite, copy_rows, gather, scatter, transpose
 
 Array = np.ndarray
 
@@ -43,24 +43,21 @@ class Buffer:
     def __init__(self, *shape: int, slack: int = 0) -> None:
         self.shape, self.slack = shape, slack
         self.flat = _zeros(slack)
-        self._views: dict[int, tuple[Array, torch.Tensor]] = {}
+        self._views: dict[int, Array] = {}
 
-    def views(self, samples: int) -> tuple[Array, torch.Tensor]:
+    def array(self, samples: int) -> Array:
         if samples not in self._views:
             size = samples * prod(self.shape)
             if size + self.slack > len(self.flat):
                 self.flat, self._views = _zeros(size + self.slack), {}
-            array = self.flat[:size].reshape(samples, *self.shape)
-            self._views[samples] = array, torch.from_numpy(array)
+            self._views[samples] = self.flat[:size].reshape(samples, *self.shape)
         return self._views[samples]
 
-    def array(self, samples: int) -> Array:
-        return self.views(samples)[0]
 
-
-def _gradient(parameter: torch.Tensor) -> torch.Tensor:
+def _flat(parameter: torch.Tensor) -> tuple[Array, Array]:
+    """Views of a parameter and of its gradient."""
     assert parameter.grad is not None, "the network allocates the gradients"
-    return parameter.grad
+    return parameter.detach().view(-1).numpy(), parameter.grad.view(-1).numpy()
 
 
 class ConvBlock:
@@ -73,11 +70,11 @@ class ConvBlock:
         g = convolution.Geometry(height + 2 * above, width + 2 * left, channels, filters, kernel_height, kernel_width)
         self.first, self.corner, self.input_shape = first, (above, left * channels), (height, width, channels)
         self.output_shape = (*g.pooled, filters)
-        self._forward, self._backward = convolution.forward(g), convolution.backward(g, not first)
+        self._forward, self._backward = convolution.forward(g), convolution.backward(g)
+        self._to_inputs = convolution.backward_to_inputs(g)
 
-        self.weight, self.bias = conv.weight.detach().numpy().reshape(-1), conv.bias.detach().numpy()
-        self.weight_gradient = _gradient(conv.weight).numpy().reshape(-1)
-        self.bias_gradient = _gradient(conv.bias).numpy()
+        self.weight, self.weight_gradient = _flat(conv.weight)
+        self.bias, self.bias_gradient = _flat(conv.bias)
         self.forward_weights = _zeros(prod(g.forward_shape()))
         self.backward_weights, self.backward_gradient = _zeros(2, prod(g.backward_shape()))
         self.forward_places, self.bias_places, self.backward_places = _weight_places(g)
@@ -103,22 +100,14 @@ class ConvBlock:
         _require_finite(gradient)
         self.backward_gradient.fill(0)
         self.bias_gradient.fill(0)
-        if not self.first:
-            scatter(self.weight, self.backward_weights, self.backward_places)
-            self.padded_gradient.array(samples).fill(0)
-        self._backward(
-            self.padded.flat,
-            self.backward_weights,
-            samples,
-            self.places.flat,
-            gradient.reshape(-1),
-            self.backward_gradient,
-            self.bias_gradient,
-            self.padded_gradient.flat,
-        )
+        places, gradient = self.places.flat, gradient.reshape(-1)
+        self._backward(self.padded.flat, samples, places, gradient, self.backward_gradient, self.bias_gradient)
         gather(self.backward_gradient, self.backward_places, self.weight_gradient)
         if self.first:
             return gradient
+        scatter(self.weight, self.backward_weights, self.backward_places)
+        self.padded_gradient.array(samples).fill(0)
+        self._to_inputs(self.backward_weights, samples, places, gradient, self.padded_gradient.flat)
         result = self.input_gradient.array(samples)
         copy_rows(self.padded_gradient.array(samples), self.corner, result, (0, 0))
         return result.reshape(samples, *self.input_shape)
@@ -167,28 +156,25 @@ class Dense:
     """`linear` (with a bias), then ReLU if `relu`."""
 
     def __init__(self, linear: nn.Linear, relu: bool, first: bool) -> None:
-        self.relu, self.first = relu, first
-        self.weight, self.bias = linear.weight.detach(), linear.bias.detach()
-        self.transposed = self.weight.T
-        self.weight_gradient, self.bias_gradient = _gradient(linear.weight), _gradient(linear.bias)
+        self.relu, self.first, self.sizes = relu, first, (linear.in_features, linear.out_features)
+        self.weight, self.weight_gradient = _flat(linear.weight)
+        self.bias, self.bias_gradient = _flat(linear.bias)
         self.outputs, self.input_gradient = Buffer(linear.out_features), Buffer(linear.in_features)
+        self.scratch = Buffer(dense.PANEL)
 
     def forward(self, x: Array) -> Array:
-        self.inputs = torch.from_numpy(x)
-        outputs, tensor = self.outputs.views(len(x))
-        torch.addmm(self.bias, self.inputs, self.transposed, out=tensor)
-        if self.relu:
-            tensor.relu_()
+        if x.shape[1:] != self.sizes[:1]:  # the kernels check no bounds
+            raise ValueError(f"this layer takes {self.sizes[0]} inputs, not the shape {x.shape[1:]}")
+        self.inputs, outputs = x, self.outputs.array(len(x))
+        self.scratch.array(max(len(x), *self.sizes) + dense.SCRATCH_ROWS)
+        dense.forward(x, self.weight, self.bias, self.relu, outputs, self.scratch.flat)
         return outputs
 
     def backward(self, gradient: Array) -> Array:
-        if self.relu:
-            relu_backward(self.outputs.flat, gradient.reshape(-1))
-        by_outputs = torch.from_numpy(gradient)
-        torch.mm(by_outputs.T, self.inputs, out=self.weight_gradient)
-        torch.sum(by_outputs, 0, out=self.bias_gradient)
+        outputs, scratch = self.outputs.array(len(gradient)), self.scratch.flat
+        dense.backward(self.inputs, self.relu, outputs, gradient, self.weight_gradient, self.bias_gradient, scratch)
         if self.first:
             return gradient
-        result, tensor = self.input_gradient.views(len(gradient))
-        torch.mm(by_outputs, self.weight, out=tensor)
+        result = self.input_gradient.array(len(gradient))
+        dense.backward_to_inputs(self.weight, gradient, result, scratch)
         return result

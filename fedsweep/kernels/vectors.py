@@ -60,6 +60,17 @@ def _fill(builder: Any, scalar: Any) -> Any:
 
 
 @intrinsic
+def strided(_: Any, rows: Any, last: Any, stride: Any, columns: Any) -> Any:
+    """The offsets min(row, last) x stride + column, with `columns` repeated to the length of `rows`."""
+
+    def emit(builder: Any, rows: Any, last: Any, stride: Any, columns: Any) -> Any:
+        clamped = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+        return [builder.add(builder.mul(row, stride), columns[i % len(columns)]) for i, row in enumerate(clamped)]
+
+    return _returning(types.UniTuple(types.intp, len(rows)), (rows, types.intp, types.intp, columns), emit)
+
+
+@intrinsic
 def load(_: Any, array: Any, base: Any, offsets: Any) -> Any:
     """The `LANES` floats that start at each offset."""
 
@@ -91,6 +102,29 @@ def store(_: Any, array: Any, base: Any, offsets: Any, tile: Any) -> Any:
             builder.store(vector, _pointer(builder, data, base, at, _VECTOR), align=4)
 
     return _returning(types.none, (array, types.intp, offsets, tile), emit)
+
+
+@intrinsic
+def add_to(_: Any, array: Any, base: Any, offsets: Any, tile: Any) -> Any:
+    """Adds the vectors to memory, one after another."""
+
+    def emit(builder: Any, data: Any, base: Any, offsets: Any, tile: Any) -> None:
+        for at, vector in zip(offsets, tile, strict=True):
+            pointer = _pointer(builder, data, base, at, _VECTOR)
+            builder.store(builder.fadd(builder.load(pointer, align=4, typ=_VECTOR), vector), pointer, align=4)
+
+    return _returning(types.none, (array, types.intp, offsets, tile), emit)
+
+
+@intrinsic
+def lanes_equal(_: Any, tile: Any, value: Any) -> Any:
+    """A bit for each lane of the tile's one vector, set where it equals `value`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        equal = builder.fcmp_ordered("==", builder.extract_value(values[0], 0), _fill(builder, values[1]))
+        return builder.zext(builder.bitcast(equal, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(tile, types.float32), codegen
 
 
 @intrinsic

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from fedsweep.data.samples import Samples
 from fedsweep.training.network import Network
 
-BATCH = 50
+BATCH = 64
 
 
 @dataclass(frozen=True)

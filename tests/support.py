@@ -1,0 +1,61 @@
+"""Helpers that several test files share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from fedsweep.federation.pool import LocalPool
+from fedsweep.federation.round import Federation
+from fedsweep.rules.updates import Updates
+from fedsweep.sweep.plan import read_plan
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "fedsweep"]
+SMALL = {"clients": 8, "malicious": 2, "rounds": 3, "train_size": 400, "heterogeneity": 0.5, "local.lr": 0.05}
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+
+
+def trial_and_data(**base):
+    plan = read_plan({"base": SMALL | base})
+    [trial], [data] = plan.trials, plan.data.values()
+    return trial, data
+
+
+def play(trial, data, hosts=1):
+    """The final state, the rounds without their timings, and the clients."""
+    federation = Federation(trial, data, LocalPool(size=hosts))
+    state, rounds, clients = federation.initial, [], []
+    for _ in range(trial.spec.rounds):
+        state, row, rows = federation.round(state)
+        rounds.append(row)
+        clients += rows
+    return state, pd.DataFrame(rounds).drop(columns="seconds"), pd.DataFrame(clients)
+
+
+def updates(rows, sizes=None, quality=None):
+    def column(values):
+        return torch.tensor(values or [1] * len(rows), dtype=torch.float64)
+
+    return Updates(torch.tensor(rows, dtype=torch.float32), torch.arange(len(rows)), column(sizes), column(quality))
+
+
+def assert_same_results(a, b):
+    """Bit for bit, in the three tables and the final models, but for timings."""
+    for table, key in ("trials", []), ("rounds", ["round"]), ("clients", ["round", "client"]):
+        left, right = (
+            pd.read_parquet(Path(folder) / table)
+            .drop(columns=["seconds", "config"], errors="ignore")
+            .sort_values(["trial_id", *key], ignore_index=True)
+            for folder in (a, b)
+        )
+        assert len(left) > 0
+        pd.testing.assert_frame_equal(left, right, check_exact=True)
+    for trial_id in left["trial_id"].unique():
+        left, right = (torch.load(Path(folder) / "checkpoints" / f"{trial_id}.pt")["weights"] for folder in (a, b))
+        torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
