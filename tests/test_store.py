@@ -1,0 +1,185 @@
+import errno
+import json
+import shutil
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+import fedsweep
+from fedsweep.data.digits import Digits
+from fedsweep.federation.round import Federation
+from fedsweep.results import folder as folder_module
+from fedsweep.results.folder import Folder
+from fedsweep.results.lock import locked
+from fedsweep.results.schema import CLIENTS, ROUNDS
+from support import SMALL, assert_same_results
+
+SWEEP = {
+    "base": SMALL | {"attack": "scale", "rounds": 5, "eval_every": 2},
+    "grid": {"method": ["afl", "fedstrategist"]},
+    "resources": {"checkpoint_seconds": 0},
+}
+
+
+def launch(out, **changes):
+    return fedsweep.launch(SWEEP, out, set=changes, in_process=True)
+
+
+def reasons(out, **changes):
+    return fedsweep.plan(SWEEP, out, set=changes)["reason"].tolist()
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return launch(tmp_path_factory.mktemp("undisturbed")).location
+
+
+@pytest.fixture
+def out(undisturbed, tmp_path):
+    """A finished folder, moved."""
+    return shutil.copytree(undisturbed, tmp_path / "moved")
+
+
+@pytest.fixture
+def played(monkeypatch):
+    """The numbers of the rounds that run."""
+    numbers, original = [], Federation.round
+    monkeypatch.setattr(
+        Federation, "round", lambda self, state: numbers.append(state.round + 1) or original(self, state)
+    )
+    return numbers
+
+
+def test_tables(out):
+    trials, rounds, clients = (pd.read_parquet(out / table) for table in ("trials", "rounds", "clients"))
+    assert list(rounds) == ROUNDS.names and list(clients) == CLIENTS.names
+    assert (len(trials), len(rounds), len(clients)) == (2, 10, 80)
+    assert trials.status.tolist() == ["done", "done"] and trials["lambda"].isna().tolist() == [True, False]
+    last = rounds[rounds["round"] == 5].set_index("trial_id").test_accuracy
+    assert trials.final_accuracy.tolist() == last[trials.trial_id].tolist()
+    assert json.loads(trials.config[0])["local"]["lr"] == 0.05
+    assert json.loads(trials.versions[0])["torch"] == torch.__version__.split("+")[0]
+    assert {pq.read_schema(path).metadata[b"fedsweep.format"] for path in out.rglob("*.parquet")} == {b"1"}
+
+
+def test_a_second_launch_runs_only_what_is_missing(out, played):
+    launch(out)
+    assert played == []
+    assert reasons(out, seed=[0, 1]) == ["finished", "new", "finished", "new"]
+    assert len(launch(out, seed=[0, 1]).trials) == 4
+    assert played == [1, 2, 3, 4, 5] * 2
+
+
+def test_a_changed_option_reruns_what_it_affects_and_the_old_trial_comes_back(out, undisturbed, played, capsys):
+    assert reasons(out, **{"method.alpha": 2}) == ["finished", "changed: method.alpha 1.5 -> 2"]
+    results = launch(out, **{"method.alpha": 2})
+    assert "1 earlier trials are not in this sweep" in capsys.readouterr().err
+    assert len(played) == 5 and len(results.rounds) == 10
+    assert set(results.rounds.trial_id) == set(results.clients.trial_id) == set(results.trials.trial_id)
+    launch(out)
+    assert len(played) == 5
+    assert_same_results(out, undisturbed)
+
+
+def test_a_new_label_runs_nothing(out, played):
+    assert launch(out, method={"name": "afl", "label": "Ours"}).trials.method.tolist() == ["Ours"]
+    assert played == []
+
+
+def test_raising_rounds_goes_on_from_the_last_checkpoint(out, played, tmp_path):
+    assert reasons(out, rounds=8) == ["extends a stored trial after round 5"] * 2
+    launch(out, rounds=8)
+    assert played == [6, 7, 8] * 2
+    assert_same_results(out, launch(tmp_path / "direct", rounds=8))
+
+
+def test_lowering_rounds_gives_the_shorter_trial(out, tmp_path):
+    assert_same_results(launch(out, rounds=3), launch(tmp_path / "direct", rounds=3))
+
+
+@pytest.mark.parametrize("writes", [0, 3, *range(8, 14), 27, 28])
+def test_a_full_disk_at_any_write_says_so_and_loses_nothing(writes, undisturbed, tmp_path, monkeypatch):
+    left, original = iter(range(writes)), folder_module.os.fsync
+
+    def fsync(descriptor):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        original(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder_module.os, "fsync", fsync)
+        with pytest.raises(fedsweep.StorageError, match="No space left on device"):
+            launch(tmp_path)
+    assert not list(tmp_path.rglob("*draft"))
+    assert_same_results(launch(tmp_path), undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("directory", "rounds"), [("rounds", 5), ("clients", 5), ("records", 0), ("trials", 0), (".", 0)]
+)
+def test_a_torn_file_is_mended_at_the_least_cost(directory, rounds, out, undisturbed, played, capsys):
+    torn = max(path for path in (out / directory).iterdir() if path.suffix in (".json", ".parquet"))
+    torn.write_bytes(torn.read_bytes()[:50])
+    launch(out)
+    assert len(played) == rounds
+    assert (f"{directory}/{torn.name} is missing or damaged" in capsys.readouterr().err) == (len(torn.stem) == 20)
+    assert_same_results(out, undisturbed)
+
+
+def test_a_torn_checkpoint_is_not_continued_from(out, played, tmp_path, capsys):
+    torn = max((out / "checkpoints").iterdir())
+    content = bytearray(torn.read_bytes())
+    content[len(content) // 2] ^= 1
+    torn.write_bytes(content)
+    launch(out, rounds=6)
+    assert sorted(played) == [1, 2, 3, 4, 5, 6, 6] and "missing or damaged" in capsys.readouterr().err
+    assert_same_results(out, launch(tmp_path / "direct", rounds=6))
+
+
+def test_a_failing_trial_stops_no_other_and_resumes_once_mended(undisturbed, tmp_path, monkeypatch):
+    original = Federation.round
+
+    def round_(self, state):
+        return 1 / 0 if self.spec.method.name == "afl" and state.round == 2 else original(self, state)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Federation, "round", round_)
+        results = launch(tmp_path)
+    assert results.trials.status.tolist() == ["failed", "done"]
+    assert "ZeroDivisionError" in results.failed.error.item()
+    assert reasons(tmp_path) == ["failed last time", "finished"]
+    assert_same_results(launch(tmp_path), undisturbed)
+
+
+def test_two_launches_cannot_share_a_folder(out, undisturbed):
+    with locked(Folder(out)), pytest.raises(fedsweep.InputError, match="another launch is writing here"):
+        launch(out, seed=1)
+    assert_same_results(out, undisturbed)
+
+
+def test_a_folder_of_something_else_or_of_a_later_format_is_left_alone(out, tmp_path):
+    (tmp_path / "rounds").mkdir()
+    (tmp_path / "rounds" / "mine.parquet").write_text("mine")
+    (out / "fedsweep.json").write_text('{"format": 99}')
+    for folder, message in (
+        (tmp_path, "not fedsweep's"),
+        (out, "upgrade fedsweep"),
+        (out / "fedsweep.json", "in the way"),
+    ):
+        with pytest.raises(fedsweep.InputError, match=message):
+            launch(folder)
+    assert (tmp_path / "rounds" / "mine.parquet").read_text() == "mine"
+
+
+def test_the_final_model_has_the_final_accuracy(out):
+    results, data = fedsweep.Results(out), Digits().load()
+    for trial in results.trials.itertuples():
+        logits = results.model(trial.trial_id)(torch.tensor(data.test_x / 8 - 1, dtype=torch.float32))
+        assert 100 * (logits.argmax(1).numpy() == data.test_y).mean() == pytest.approx(trial.final_accuracy)
+
+
+def test_an_update_matrix_that_cannot_fit_is_refused(tmp_path):
+    with pytest.raises(fedsweep.InputError, match=r"100,000 clients x 7,500,010 weights .* need 9,000.0 GB"):
+        launch(tmp_path, clients=100_000, **{"model.hidden": [[100_000]]})
