@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -50,6 +50,9 @@ class Attack(Component):
 
     kind = "attack"
     packages = ("fedsweep.attacks",)
+
+    breaks: ClassVar[tuple[str, ...]] = ()
+    """The clauses of `fedsweep.testing.check_attack` that it breaks by design."""
 
     start: Count = 0
     stop: PositiveCount | None = None

@@ -16,3 +16,7 @@ def clipping(norms: Tensor, radius: Tensor | float) -> Tensor:
 def median_norm(norms: Tensor) -> float:
     """The midpoint for even n."""
     return float(norms.quantile(0.5))
+
+
+def within_median(norms: Tensor) -> Tensor:
+    return clipping(norms, median_norm(norms))

@@ -1,7 +1,9 @@
 """What a pre-aggregator is: it mixes or rescales the updates before any rule sees them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from fedsweep.methods.server import Server, Setting
@@ -26,5 +28,7 @@ class PreAggregator(Component):
         raise NotImplementedError
 
 
-def clipped(updates: Updates, radius: Tensor | float) -> Updates:
-    return replace(updates, matrix=updates.matrix * clipping(updates.norms, radius).to(updates.matrix)[:, None])
+def clipped(updates: Updates, radius: Callable[[Tensor], float]) -> Updates:
+    """To the radius that their (n,) norms give."""
+    norms = updates.distances_to(torch.zeros_like(updates.matrix[0]))  # one pass, where `norms` takes a Gram matrix
+    return replace(updates, matrix=updates.matrix * clipping(norms, radius(norms)).to(updates.matrix)[:, None])

@@ -1,0 +1,37 @@
+"""Min-Max (Shejwalkar and Houmansadr, 2021)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fedsweep.attacks.attack import Attack, Knowledge
+from fedsweep.rules.updates import Updates
+
+
+class MinMax(Attack):
+    """The honest mean, moved until it is as far from some honest update as any two of those are from each other.
+
+    It moves against the `direction`: the honest updates' standard deviation, their mean, or its sign. The paper
+    searches for the scale; the bound is a quadratic in it, so here it is solved exactly.
+    """
+
+    name = "min_max"
+
+    direction: Literal["std", "mean", "sign"] = "std"
+
+    def scale(self, along: Tensor, squares: Tensor, squared_distances: Tensor) -> Tensor:
+        """The largest t for which mean + t x unit meets the bound.
+
+        Its squared distance to honest update i is t^2 - 2t x along[i] + squares[i].
+        """
+        return (along + (along**2 - squares + squared_distances.max()).clamp(min=0).sqrt()).min()
+
+    def forge(self, known: Knowledge) -> Tensor:
+        mean = known.honest.mean(0)
+        against = known.spread if self.direction == "std" else mean if self.direction == "mean" else mean.sign()
+        if not against.any():
+            return mean
+        unit, centred = -against.double() / against.norm(dtype=torch.float64), Updates.of(known.honest - mean)
+        scale = self.scale(centred.matrix.double() @ unit, centred.norms**2, centred.squared_distances)
+        return (mean + scale * unit).to(mean)
