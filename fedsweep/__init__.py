@@ -6,34 +6,52 @@ Names are imported when first used, so that importing fedsweep loads neither tor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedsweep.errors import InputError, StorageError
-
 if TYPE_CHECKING:
-    from fedsweep.launcher.verbs import launch, plan
-    from fedsweep.results.reader import Results, status
-    from fedsweep.rules.apply import aggregate
-    from fedsweep_analysis import compare, plot, report, table
+    from fedsweep.attacks.attack import Attack as Attack
+    from fedsweep.attacks.attack import Knowledge as Knowledge
+    from fedsweep.data.dataset import Data as Data
+    from fedsweep.data.dataset import Dataset as Dataset
+    from fedsweep.data.partition import Partition as Partition
+    from fedsweep.errors import InputError as InputError
+    from fedsweep.errors import StorageError as StorageError
+    from fedsweep.launcher.verbs import launch as launch
+    from fedsweep.launcher.verbs import plan as plan
+    from fedsweep.methods.method import Action as Action
+    from fedsweep.methods.method import Aggregate as Aggregate
+    from fedsweep.methods.method import Method as Method
+    from fedsweep.methods.method import Observation as Observation
+    from fedsweep.methods.policy import Policy as Policy
+    from fedsweep.methods.server import Server as Server
+    from fedsweep.models.model import Model as Model
+    from fedsweep.results.reader import Results as Results
+    from fedsweep.results.reader import status as status
+    from fedsweep.rules.apply import aggregate as aggregate
+    from fedsweep.rules.rule import Rule as Rule
+    from fedsweep.rules.rule import TolerantRule as TolerantRule
+    from fedsweep.rules.updates import Updates as Updates
+    from fedsweep.search.verbs import tune as tune
+    from fedsweep_analysis import compare as compare
+    from fedsweep_analysis import plot as plot
+    from fedsweep_analysis import report as report
+    from fedsweep_analysis import table as table
 
 _HOMES = {
+    "fedsweep.attacks.attack": ("Attack", "Knowledge"),
+    "fedsweep.data.dataset": ("Data", "Dataset"),
+    "fedsweep.data.partition": ("Partition",),
+    "fedsweep.errors": ("InputError", "StorageError"),
     "fedsweep.launcher.verbs": ("launch", "plan"),
+    "fedsweep.methods.method": ("Action", "Aggregate", "Method", "Observation"),
+    "fedsweep.methods.policy": ("Policy",),
+    "fedsweep.methods.server": ("Server",),
+    "fedsweep.models.model": ("Model",),
     "fedsweep.results.reader": ("Results", "status"),
     "fedsweep.rules.apply": ("aggregate",),
+    "fedsweep.rules.rule": ("Rule", "TolerantRule"),
+    "fedsweep.rules.updates": ("Updates",),
+    "fedsweep.search.verbs": ("tune",),
     "fedsweep_analysis": ("compare", "plot", "report", "table"),
 }
-
-__all__ = [
-    "InputError",
-    "Results",
-    "StorageError",
-    "aggregate",
-    "compare",
-    "launch",
-    "plan",
-    "plot",
-    "report",
-    "status",
-    "table",
-]
 
 
 def __getattr__(name: str) -> Any:
@@ -44,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(name for names in _HOMES.values() for name in names)

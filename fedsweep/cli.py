@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -20,6 +22,17 @@ app = typer.Typer(
 Sweep = Annotated[str, typer.Argument(help="A sweep file, or the name of a shipped sweep such as quickstart.")]
 Out = Annotated[str | None, typer.Option(metavar="DIR_OR_URI", help="The results folder.  [default: results/<name>]")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=V1,V2", help="Replace a key's value or axis.")]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or auto.")]
+InProcess = Annotated[bool, typer.Option("--in-process", help="Run in this process, without Ray.")]
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("interrupted; the same command goes on from the last checkpoints", file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 def _version(wanted: bool) -> None:
@@ -42,17 +55,30 @@ def launch(
     sweep: Sweep,
     out: Out = None,
     overrides: Set = None,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or auto.")] = None,
-    in_process: Annotated[bool, typer.Option("--in-process", help="Run in this process, without Ray.")] = False,
+    address: Address = None,
+    in_process: InProcess = False,
+    tensorboard: Annotated[str | None, typer.Option(metavar="DIR", help="Also write TensorBoard logs here.")] = None,
 ) -> None:
     """Run the trials of a sweep that are not finished yet."""
-    try:
-        results = fedsweep.launch(sweep, out, set=overrides or (), address=address, in_process=in_process)
-    except KeyboardInterrupt:
-        print("interrupted; the same command goes on from the last checkpoints", file=sys.stderr)
-        raise typer.Exit(130) from None
+    with _resumable():
+        results = fedsweep.launch(
+            sweep, out, set=overrides or (), address=address, in_process=in_process, tensorboard=tensorboard
+        )
     print(results.folder.location)
     raise typer.Exit(1 if len(results.failed) else 0)
+
+
+@app.command()
+def tune(
+    sweep: Sweep, out: Out = None, overrides: Set = None, address: Address = None, in_process: InProcess = False
+) -> None:
+    """Search the ranges in a sweep's `search` section, with the same budget for each method."""
+    from fedsweep.summaries import tune_summary
+
+    with _resumable():
+        tuned = fedsweep.tune(sweep, out, set=overrides or (), address=address, in_process=in_process)
+    print(tune_summary(tuned.candidates, tuned.sweep))
+    raise typer.Exit(1 if len(tuned.runs.failed) or not tuned.sweep else 0)
 
 
 @app.command()

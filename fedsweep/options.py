@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
@@ -33,6 +34,12 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _unless_off(value: object) -> object:
+    return None if value is False or (isinstance(value, str) and value.lower() == "none") else value
+
+
+Switchable = BeforeValidator(_unless_off)
+"""For an option that may be None: `none` and `false` mean that too."""
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Positive = Annotated[Real, Field(gt=0)]
@@ -62,7 +69,7 @@ class Options(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _dispatch_and_check_keys(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
-        if isinstance(value, cls):
+        if isinstance(value, cls) and (not isinstance(value, Component) or value.is_ready()):
             return value
         chosen, options = cls.spelled_out(value)
         if not issubclass(chosen, cls):
@@ -73,6 +80,10 @@ class Options(BaseModel):
             if key not in cls.options():
                 raise OptionError(unknown("key", key, cls.options()), str(key))
         return handler(options)
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some options changed."""
+        return type(self).model_validate(self.given() | changes)
 
     def given(self) -> dict[str, Any]:
         """The options that were set rather than left to their defaults."""
@@ -122,22 +133,32 @@ class Component(Options):
         return {"name": "none" if value is None else value}
 
     @classmethod
+    def is_ready(cls) -> bool:
+        """Whether fedsweep made this class. A user's own has to be plugged in first."""
+        return cls.__module__.startswith("fedsweep.")
+
+    @classmethod
     def spelled_out(cls, value: Any) -> tuple[type[Self], Any]:
-        if isinstance(value, Component):
-            return type(value), value.given()  # type: ignore[return-value]
-        if cls.name:
-            return cls, value
+        if "kind" not in vars(cls):  # a class that stands for itself, not for its whole kind
+            return cls, value.given() if isinstance(value, Component) else value
         if isinstance(value, list):
             raise OptionError(
                 f"expected one {cls.kind}, got the list {value}; to sweep over a list, put it under `grid`"
             )
+        if isinstance(value, Component):
+            value = {"name": type(value), **value.given()}
         options = dict(value) if isinstance(value, Mapping) else cls.shorthand(value)
         if "name" not in options:
             raise OptionError(f"this {cls.kind} has no `name`; the choices are: {', '.join(cls.catalogue())}")
         name = options.pop("name")
-        chosen = cls.catalogue().get(canonical(name))
-        if chosen is None:
-            raise OptionError(unknown(cls.kind, name, cls.catalogue()))
+        if isinstance(name, type) and issubclass(name, Component) and name.is_ready():
+            return name, options  # type: ignore[return-value]
+        if callable(name) or is_reference(name):
+            from fedsweep.plugins.load import plug_in
+
+            return plug_in(cls, name), options  # type: ignore[return-value]
+        if (chosen := cls.catalogue().get(canonical(name))) is None:
+            raise OptionError(f"{unknown(cls.kind, name, cls.catalogue())}; or your own, as file.py:Name")
         return chosen, options
 
     def describe(self, identity: bool = False) -> dict[str, Any]:
@@ -146,6 +167,11 @@ class Component(Options):
     def title(self) -> tuple[str, Collection[str]]:
         """The start of its default label, and the options that this already shows."""
         return self.name, ()
+
+
+def is_reference(name: object) -> bool:
+    """Whether it names a plug-in, as `my_rule.py:MyRule` or `my_package.rules:MyRule`."""
+    return isinstance(name, str) and bool(re.fullmatch(r"(.+\.py|[\w.]+):[A-Za-z_]\w*", name))
 
 
 def canonical(name: object) -> str:
@@ -166,9 +192,11 @@ def _catalogue(kind: type[Component]) -> dict[str, type[Component]]:
 
 def text(value: Any) -> str:
     """A value as it reads in a label. Values that differ read differently."""
+    if isinstance(value, type) and issubclass(value, Component):
+        return value.name or value.__name__
     if isinstance(value, Mapping):
         options = [f"{key}={text(item)}" for key, item in value.items() if key != "name"]
-        return str(value.get("name", "")) + (f"({', '.join(options)})" if options else "")
+        return text(value.get("name", "")) + (f"({', '.join(options)})" if options else "")
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(text, value))}]"
     if isinstance(value, Options):
@@ -209,7 +237,7 @@ def explain(error: ValidationError | OptionError) -> tuple[list[str], str]:
     if isinstance(error, OptionError):
         return list(error.keys) or [""], str(error)
     first = error.errors()[0]
-    route = [step for step in first["loc"] if isinstance(step, str) and step.isidentifier()]
+    route = [step for step in first["loc"] if isinstance(step, str) and step.replace(".", "_").isidentifier()]
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, OptionError):
         return [".".join([*route, *filter(None, [key])]) for key in cause.keys or [""]], str(cause)

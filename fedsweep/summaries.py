@@ -1,5 +1,8 @@
 """What `plan` and `status` print."""
 
+import json
+import shlex
+
 import pandas as pd
 
 from fedsweep.results import schema
@@ -27,6 +30,32 @@ def plan_summary(plan: pd.DataFrame) -> str:
     to_run = int(plan["run"].sum())
     counts = f"{len(plan)} trials: {to_run} to run, {len(plan) - to_run} finished"
     return f"{_listing(plan.drop(columns='run'))}\n\n{counts}"
+
+
+def tune_summary(candidates: pd.DataFrame, sweep: str | None) -> str:
+    rows = []
+    for method, own in candidates.groupby("method", sort=False):
+        best = own[own["best"]]
+        settings = [
+            f"{key}={f'{value:.4g}' if isinstance(value, float) else value}"
+            for found in best["settings"]
+            for key, value in json.loads(found).items()
+        ]
+        rows.append(
+            {
+                "method": method,
+                "candidates": len(own),
+                "stopped early": (own["state"] == "stopped").sum(),
+                "validation": "".join(f"{value:.2f}" for value in best["value"]) or "none finished",
+                "best": " ".join(settings) or "-",
+            }
+        )
+    advice = (
+        f"\n\nThese scores flatter the winners. Run them on fresh seeds:\n  fedsweep launch {shlex.quote(sweep)}"
+        if sweep
+        else ""
+    )
+    return _listing(pd.DataFrame(rows)) + advice
 
 
 def status_summary(results: Results) -> str:

@@ -110,7 +110,7 @@ def test_a_file_as_people_type_it_gives_the_same_trials(plan, variant):
         ("name: example", "resources: {gpu_fraction: 2}", "sweep.yaml:1: resources.gpu_fraction: '2' is not valid"),
         ("name: example", "report: {a: {tabel: {}}}", "sweep.yaml:1: report.a.*'tabel'"),
         ("trimmed_mean", "{name: mean, label: fedstrategist}", "grid.method: .*both labelled 'fedstrategist'"),
-        ("trimmed_mean", "mean, {name: mean, label: M}", "grid.method: 'mean' and 'M' have the same options"),
+        ("trimmed_mean", "mean, {name: mean, label: M}", "grid.method: 'mean' and 'M' give the same trial"),
     ],
 )
 def test_bad_input_gets_the_place_the_value_and_the_fix(plan, old, new, message):

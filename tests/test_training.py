@@ -8,10 +8,12 @@ from torch import nn
 
 from fedsweep.data.samples import Samples
 from fedsweep.models.model import Model
+from fedsweep.training.augmentation import augmented
 from fedsweep.training.network import Network, channels_first, flat_weights
 from fedsweep.training.options import Local
 from fedsweep.training.scoring import score
 from fedsweep.training.sgd import train
+from support import play, trial_and_data
 
 CPU = torch.device("cpu")
 
@@ -30,7 +32,9 @@ def build(name, shape):
 def plain_loop(module, samples, local, mu):
     x, rng = samples.source.permute(0, 3, 1, 2) / 127.5 - 1, np.random.default_rng(1)
     start = [parameter.detach().clone() for parameter in module.parameters()]
-    optimiser = torch.optim.SGD(module.parameters(), lr=local.lr, momentum=local.momentum)
+    optimiser = torch.optim.SGD(
+        module.parameters(), lr=local.lr, momentum=local.momentum, weight_decay=local.weight_decay
+    )
     for _ in range(local.epochs):
         total = 0
         for batch in torch.from_numpy(rng.permutation(len(x))).split(local.batch_size):
@@ -39,6 +43,8 @@ def plain_loop(module, samples, local, mu):
             (
                 loss + mu / 2 * sum(((p - s) ** 2).sum() for p, s in zip(module.parameters(), start, strict=True))
             ).backward()
+            if local.clip_norm:
+                nn.utils.clip_grad_norm_(module.parameters(), local.clip_norm)
             optimiser.step()
             total += loss.item() * len(batch)
     return total / len(x), torch.cat([p.grad.flatten() for p in module.parameters()]).norm().item()
@@ -49,8 +55,13 @@ def plain_loop(module, samples, local, mu):
     ("model", "shape", "count", "mu"),
     [("lenet", (32, 32, 3), 41, 0), ("cnn", (8, 8, 1), 20, 0.5), ("mlp", (5, 6, 3), 3, 0), ("mlp", (8, 8, 1), 17, 0.1)],
 )
-def test_local_training_is_torch_sgd(model, shape, count, mu, compiled):
-    samples, local, module = samples_of(count, shape), Local(epochs=2, batch_size=8, lr=0.02), build(model, shape)
+@pytest.mark.parametrize("extras", [{}, {"weight_decay": 0.1, "clip_norm": 0.3}])
+def test_local_training_is_torch_sgd(model, shape, count, mu, compiled, extras):
+    samples, local, module = (
+        samples_of(count, shape),
+        Local(epochs=2, batch_size=8, lr=0.02, **extras),
+        build(model, shape),
+    )
     before, network = flat_weights(module), Network(copy.deepcopy(module), shape, CPU)
     assert network.chain is not None
     network.chain = network.chain if compiled else None
@@ -95,3 +106,48 @@ def test_the_papers_models_have_their_sizes_on_cifar(model, parameters):
 @pytest.mark.parametrize("shape", [(1, 8, 8), (1, 28, 28), (3, 17, 45), (4, 15, 64)])
 def test_models_fit_the_data(model, shape):
     assert Model.model_validate(model).build(shape, 7)(torch.zeros(2, *shape)).shape == (2, 7)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "factors"),
+    [
+        ({"name": "cosine", "horizon": 2, "floor": 0.2}, [1, 0.6, 0.2, 0.2]),
+        ({"name": "step", "every": 2}, [1, 1, 0.1, 0.1]),
+    ],
+)
+def test_a_schedule_sets_each_rounds_rate(schedule, factors):
+    clients = play(*trial_and_data(rounds=4, **{"local.schedule": schedule}))[2]
+    assert clients.groupby("round").lr.first().tolist() == pytest.approx([0.05 * factor for factor in factors])
+
+
+def test_kept_momentum_makes_one_clients_rounds_one_run_of_sgd():
+    alone = {"clients": 1, "malicious": 0, "local.batch_size": 400}
+    kept, reset, epochs = (
+        play(*trial_and_data(**alone, **options))[0].weights
+        for options in ({"local.keep_momentum": True}, {}, {"rounds": 1, "local.epochs": 3})
+    )
+    torch.testing.assert_close(kept, epochs)
+    assert not torch.allclose(reset, epochs, atol=1e-4)
+
+
+def test_augmentation_gives_each_image_its_own_shift_and_mirror():
+    image = torch.arange(1.0, 13).reshape(2, 3, 2)
+    padded = F.pad(image, (0, 0, 1, 1, 1, 1), value=-1)
+    possible = {
+        tuple(source[top : top + 2, left : left + 3].flatten().tolist())
+        for source in (padded, padded.flip(1))
+        for top in range(3)
+        for left in range(3)
+    }
+    batch = augmented(image.expand(300, 2, 3, 2), 1, True, -1, np.random.default_rng(0))
+    assert {tuple(row) for row in batch.flatten(1).tolist()} == possible
+
+
+@pytest.mark.parametrize(("norm", "has_statistics"), [("batch", True), ("group", False)])
+def test_resnet18_has_its_size_and_trains(norm, has_statistics):
+    module = Model.model_validate({"name": "resnet18", "norm": norm}).build((3, 8, 8), 10)
+    network = Network(module, (8, 8, 3), CPU)
+    assert len(network.parameters) == 11_173_962 and (len(network.weights) > 11_173_962) == has_statistics
+    before = network.weights.clone()
+    train(network, samples_of(5, (8, 8, 3)), Local(batch_size=4, crop=1, flip=True), np.random.default_rng(0))
+    assert network.weights.isfinite().all() and not torch.equal(network.weights, before)

@@ -10,8 +10,9 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from fedsweep.cluster.parcel import Parcel
+
 if TYPE_CHECKING:
-    from fedsweep.federation.run import Job
     from fedsweep.results.progress import Progress
 
 
@@ -28,7 +29,14 @@ class ClientActor:
         self.host = Host(use_gpu)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.host, method)(*arguments)
+        """A bug comes back as text, because the user's own exception classes and source lines are only here."""
+        from fedsweep.federation.run import WorkerFailed
+        from fedsweep.plugins.tracebacks import account
+
+        try:
+            return getattr(self.host, method)(*arguments)
+        except Exception as error:
+            return WorkerFailed(account(error))
 
 
 class Driver(tune.Trainable):
@@ -53,12 +61,23 @@ class Driver(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        from fedsweep.federation.run import run
-
-        job: Job = new_config.pop("job").open()  # popped, because Tune sends the config back with every result
+        self.reports = self._reports(
+            new_config.pop("job")
+        )  # popped, because Tune sends the config back with every result
         self.config.pop("job", None)
-        self.reports: Iterator[Progress] = run(job, self.pool.data(job.trial), self.pool)
         return True
+
+    def _reports(self, parcel: Parcel) -> Iterator["Progress"]:
+        from fedsweep.federation.run import run
+        from fedsweep.plugins.tracebacks import account
+        from fedsweep.results.progress import Progress
+
+        try:
+            job = parcel.open()
+        except Exception as error:  # a plug-in imports something that this node lacks
+            yield Progress(parcel.name, "failed", error=account(error))
+            return
+        yield from run(job, self.pool.data(job.trial), self.pool)
 
     def step(self) -> dict[str, Any]:
         progress = next(self.reports)

@@ -1,20 +1,21 @@
 """A value on its way through Tune."""
 
-import pickle
 from typing import Any, Self
+
+import cloudpickle
 
 
 class Parcel:
     """Tune copies and prints each trial's config. This makes that cheap, and delays importing the value's classes."""
 
-    def __init__(self, value: Any) -> None:
-        self.content = pickle.dumps(value)
+    def __init__(self, name: str, value: Any) -> None:
+        self.name, self.content = name, cloudpickle.dumps(value)
 
     def open(self) -> Any:
-        return pickle.loads(self.content)
+        return cloudpickle.loads(self.content)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __repr__(self) -> str:
-        return "Parcel"
+        return self.name

@@ -6,7 +6,7 @@ import ray
 
 from fedsweep.data.dataset import Data
 from fedsweep.federation.pool import Pool
-from fedsweep.federation.run import WorkerLost
+from fedsweep.federation.run import WorkerFailed, WorkerLost
 from fedsweep.sweep.trial import Trial
 
 
@@ -36,10 +36,12 @@ class RayPool(Pool):
 
 def _gather(futures: list[Any]) -> list[Any]:
     try:
-        return list(ray.get(futures))
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, ray.exceptions.RayError):
-            raise WorkerLost(str(error)) from None
-        raise RuntimeError(f"in a client actor:\n{error.traceback_str.strip()}") from None
+        results = list(ray.get(futures))
     except ray.exceptions.RayError as error:
+        if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, ray.exceptions.RayError):
+            raise WorkerFailed(str(error)) from None  # its arguments could not be rebuilt there
         raise WorkerLost(str(error)) from None
+    for result in results:
+        if isinstance(result, WorkerFailed):
+            raise result
+    return results

@@ -28,10 +28,10 @@ def run_on_ray(ledger: Ledger, address: str | None) -> None:
     resources = ledger.plan.resources
     with connected(address), _quiet_tune():
         ledger.interrupts.listen()
-        needed = {str(trial.facts.fingerprint) for trial in ledger.queue}
+        needed = ledger.plan.data if ledger.waves else {str(trial.facts.fingerprint) for trial in ledger.queue}
         datasets = {fingerprint: ray.put(ledger.plan.data[fingerprint]) for fingerprint in needed}
         can_grow = nodes.has_autoscaler() if resources.autoscaling is None else resources.autoscaling
-        while ledger.queue:  # again only if the cluster has shrunk below what a trial holds
+        while ledger.has_work():  # again only if the cluster has shrunk below what a trial holds
             gpu_memory = nodes.gpu_memory() if resources.gpu_fraction is None else None
             shape = choose_shape(ledger.queue, resources, nodes.live_nodes(), gpu_memory, can_grow)
             _Dispatch(ledger, shape, can_grow).run(datasets)
@@ -69,10 +69,10 @@ class _Dispatch(tune.Callback):
         self.ledger, self.shape, self.can_grow = ledger, shape, can_grow
         self.largest = [max(ledger.queue, key=lambda trial: trial.spec.clients_per_round * trial.weights)]
         self.jobs: dict[str, str] = {}  # from Tune's trial id to ours
-        self.scheduler = _Forgetful()
         self.interrupted = False
         self.watched_at = self.busy_at = time.monotonic()
         self.nodes = nodes.live_nodes()
+        self.scheduler = _Forgetful(keep=self.slots if ledger.waves else 0)
 
     @property
     def slots(self) -> int:
@@ -111,7 +111,7 @@ class _Dispatch(tune.Callback):
             return None
         job = self.ledger.take()
         self.jobs[tune_id] = job.trial.id
-        return {"job": Parcel(job)}
+        return {"job": Parcel(job.trial.id, job)}
 
     def on_trial_start(self, trial: Any, **_: Any) -> None:
         self.ledger.started(self.jobs[trial.trial_id])
@@ -134,7 +134,7 @@ class _Dispatch(tune.Callback):
         except KeyboardInterrupt:
             self.interrupted = True
             self.ledger.display.note("stopping")
-        if self.interrupted or not (self.jobs or self.ledger.queue) or not self._still_fits():
+        if self.interrupted or not self.ledger.has_work() or not self._still_fits():
             raise _Leave
 
     def _still_fits(self) -> bool:
@@ -170,10 +170,16 @@ class _Queue(Searcher):
 class _Forgetful(FIFOScheduler):
     """Tune keeps every ended trial and walks through them all at each step. Dropping them keeps long sweeps flat."""
 
-    controller: Any = None
+    def __init__(self, keep: int) -> None:
+        """Up to `keep` drivers stay when no trial is waiting, as between the waves of a search."""
+        super().__init__()
+        self.keep = keep
+        self.controller: Any = None
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self.controller = tune_controller._tune_controller
+        if self.controller is None:
+            self.controller = tune_controller._tune_controller
+            self.controller._actor_cache.increase_max(trial.placement_group_factory, self.keep)
 
     def forget_ended(self) -> None:
         controller = self.controller

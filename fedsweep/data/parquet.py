@@ -1,122 +1,94 @@
 """A folder of parquet files in the Hugging Face layout."""
 
-import io
 import re
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image, ImageMode
 
+from fedsweep.data.assemble import label
 from fedsweep.data.cache import cached
-from fedsweep.data.dataset import Data, Dataset
+from fedsweep.data.dataset import Data
+from fedsweep.data.images import Pictures, files_in
 from fedsweep.errors import InputError, unknown
 
-_MOST_CLASSES = 100_000
 
-
-class Parquet(Dataset):
-    """A folder with train and test parquet files that hold encoded images and labels. A bare path means this."""
+class Parquet(Pictures):
+    """A folder with train and test parquet files that hold encoded images and labels."""
 
     name = "parquet"
 
-    path: str
     image_column: str | None = None
     label_column: str | None = None
-
-    def title(self) -> tuple[str, Collection[str]]:
-        return Path(self.path).name, ()
+    client_column: str | None = None
 
     def load(self) -> Data:
         train, test = self._files("train"), self._files("test")
-        recipe = repr((self.name, self.image_column, self.label_column, len(train)))
-        return cached(recipe, train + test, lambda: self._read(train, test))
+        if not train:
+            raise InputError(f"{self.path} has no train file; give a folder with train.parquet and test.parquet")
+        options = self.describe() | {"path": len(train), "label": None}
+        try:
+            return cached(repr(options), train + test, lambda: self._read(train, test))
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.path} holds a parquet file that cannot be read: {error}") from None
 
     def _files(self, split: str) -> list[Path]:
         """Such as train.parquet, data/train-00000-of-00002.parquet or train/0000.parquet."""
         folder = Path(self.path)
-        files = sorted(
+        files = [
             path
-            for path in folder.rglob("*")
+            for path in files_in(folder)
             if path.suffix.lower() == ".parquet"
-            and not any(part.startswith(".") for part in path.relative_to(folder).parts)
             and split in re.split(r"[^a-z]+", str(path.relative_to(folder)).lower())
-        )
-        if not files:
-            raise InputError(f"{folder} has no {split} file; give a folder with train.parquet and test.parquet")
+        ]
         if len(parents := sorted({str(path.parent) for path in files})) > 1:
             raise InputError(f"{folder} has {split} files in several folders ({', '.join(parents)}); give one of them")
         return files
 
     def _read(self, train: list[Path], test: list[Path]) -> Data:
-        images: list[np.ndarray] = []
-        labels: list[int | str] = []
-        for path in train:
-            self._append(path, images, labels)
-        size = len(labels)
-        for path in test:
-            self._append(path, images, labels)
-        if not 0 < size < len(labels):
-            raise InputError(f"{self.path}: the {'test' if size else 'train'} files have no rows")
-        shape = max(image.shape for image in images)  # grey images among colour ones become colour
-        x = np.stack([np.broadcast_to(image, shape) for image in images])
-        y = np.array(labels)
-        if y.dtype.kind != "i":
-            y = np.unique(y, return_inverse=True)[1]
-        y = y.astype(np.int64)
-        return Data(x[:size], y[:size], x[size:], y[size:], classes=int(y.max()) + 1)
+        paths = train + test
+        files = [pq.ParquetFile(path) for path in paths]
+        starts = list(accumulate((file.metadata.num_rows for file in files), initial=0))
 
-    def _append(self, path: Path, images: list[np.ndarray], labels: list[int | str]) -> None:
-        try:
-            table = pq.ParquetFile(path).read()
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} is not a readable parquet file: {error}") from None
-        pictures = [f.name for f in table.schema if pa.types.is_struct(f.type) or "binary" in str(f.type)]
-        named = [name for name in table.column_names if "label" in name.lower()]
-        cells = table[_column(path, table, "image_column", self.image_column, pictures)].to_pylist()
-        targets = table[_column(path, table, "label_column", self.label_column, named)].to_pylist()
-        for row, (cell, label) in enumerate(zip(cells, targets, strict=True), 1):
-            try:
-                images.append(_decode(cell, images[0].shape[:2] if images else None))
-                labels.append(_label(label))
-            except ValueError as error:
-                raise InputError(f"{path}, row {row}: {error}") from None
+        def where(row: int) -> str:
+            index = min(bisect_right(starts, row), len(paths)) - 1
+            return f"{paths[index]}, row {row - starts[index] + 1}"
 
+        def cells(option: str, count: int = len(files)) -> Iterator[object]:
+            for path, file in zip(paths[:count], files, strict=False):
+                for batch in file.iter_batches(1024, columns=[self._column(path, file.schema_arrow, option)]):
+                    yield from batch.column(0).to_pylist()
 
-def _column(path: Path, table: pa.Table, option: str, given: str | None, candidates: list[str]) -> str:
-    if given is not None:
-        candidates = [name for name in table.column_names if name.lower() == given.lower()]
-        if not candidates:
-            raise InputError(f"{path}: {unknown('column', given, table.column_names)}")
-    if len(candidates) != 1:
-        raise InputError(f"{path}: set the dataset's `{option}` to one of: {', '.join(table.column_names)}")
-    return candidates[0]
+        # The Hugging Face hub withholds a label as -1.
+        labels = ["" if cell in (None, -1) else cell for cell in cells("label_column")]
+        owners = None
+        if self.client_column:
+            owners = np.resize(
+                ["" if cell is None else str(cell) for cell in cells("client_column", len(train))], len(labels)
+            )
+        tested = np.arange(len(labels)) >= starts[len(train)] if test else self.test_fraction
+        labelled = label(labels, where, tested, owners)
+        contents = (cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells("image_column"))
+        return labelled.data(self.decode(contents, labelled.order, where))
 
-
-def _decode(cell: object, size: tuple[int, ...] | None) -> np.ndarray:
-    encoded = cell.get("bytes") if isinstance(cell, dict) else cell
-    if not isinstance(encoded, bytes):
-        raise ValueError("the image cell holds no bytes")
-    try:
-        image = Image.open(io.BytesIO(encoded))
-        mode = ImageMode.getmode(image.mode)
-        pixels = np.atleast_3d(np.asarray(image.convert("L" if mode.basemode == "L" else "RGB")))
-    except OSError:
-        raise ValueError("the image cannot be decoded") from None
-    if np.dtype(mode.typestr).itemsize > 1:
-        raise ValueError(f"the image has mode {image.mode}; convert it to 8 bits a channel")
-    if size and pixels.shape[:2] != size:
-        raise ValueError(f"the image is {image.width}x{image.height} but the first is {size[1]}x{size[0]}; resize them")
-    return pixels
-
-
-def _label(label: object) -> int | str:
-    if isinstance(label, str) and label:
-        return label
-    if isinstance(label, int | float) and 0 <= label < _MOST_CLASSES and label == int(label):
-        return int(label)
-    raise ValueError(
-        f"the label is {label!r}; give each row a class name, or a class number from 0 to {_MOST_CLASSES - 1}"
-    )
+    def _column(self, path: Path, schema: pa.Schema, option: str) -> str:
+        if (given := getattr(self, option)) is not None:
+            candidates = [name for name in schema.names if name.lower() == given.lower()]
+            if not candidates:
+                raise InputError(f"{path}: {unknown('column', given, schema.names)}")
+        elif option == "image_column":
+            candidates = [
+                field.name for field in schema if pa.types.is_struct(field.type) or "binary" in str(field.type)
+            ]
+        else:
+            candidates = [name for name in schema.names if "label" in name.lower()]
+        if len(candidates) != 1:
+            raise InputError(
+                f"{path}: set the dataset's `{option}` to one of: {', '.join(schema.names)}; "
+                "for a table of numbers, give the file itself as `path`"
+            )
+        return str(candidates[0])

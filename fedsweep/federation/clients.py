@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from fedsweep.attacks.attack import Knowledge
+from fedsweep.federation.host import Task
 from fedsweep.federation.layout import Layout
 from fedsweep.federation.pool import Pool
+from fedsweep.federation.returns import checked_tensor
+from fedsweep.federation.state import State
 from fedsweep.methods.method import Action, Observation
 from fedsweep.randomness import generator
 from fedsweep.rules.updates import finite_rows
@@ -44,27 +47,31 @@ def decide(layout: Layout, pool: Pool, weights: Tensor, round: int, seen: dict[i
     ]
     answers = layout.answers(round)
     able = [turn for turn in turns if turn.size and answers[turn.client]]
-    if spec.method.observes and (new := [turn for turn in able if turn.client not in seen]):
+    if spec.observes and (new := [turn for turn in able if turn.client not in seen]):
         clients = [turn.client for turn in new]
         seen.update(zip(clients, pool.observe(weights, round, clients, [turn.size for turn in new]), strict=True))
     for turn in able:
         turn.seen = seen.get(turn.client)
-        turn.action = spec.method.act(spec.local, turn.seen, round)
+        turn.action = spec.act(turn.seen, round)
         if spec.attack.forges and layout.attacks(turn.client, round):
             turn.action = replace(turn.action, participates=True, quality=None if turn.action.quality is None else 1.0)
     return turns
 
 
-def train(turns: list[Turn], pool: Pool, weights: Tensor, round: int, seen: dict[int, Observation]) -> Tensor:
-    """One row for each turn that participates: its update, then its statistics. Updates `seen`."""
+def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
+    """A row for each turn that participates: its update, then its statistics. Updates the clients' part of `state`."""
     jobs = [(turn, turn.action) for turn in turns if turn.action and turn.action.participates]
     costs = [action.local.epochs * action.local.epoch_length(turn.size) for turn, action in jobs]
-    reports = pool.train(weights, round, [(turn.client, action) for turn, action in jobs], costs)
-    sent = torch.empty((len(jobs), len(weights)), dtype=torch.float32)
+    kept = {turn.client: state.momentum[turn.client].numpy() for turn, _ in jobs if turn.client in state.momentum}
+    tasks = [Task(turn.client, action, kept.get(turn.client)) for turn, action in jobs]
+    reports = pool.train(state.weights, state.round, tasks, costs)
+    sent = torch.empty((len(jobs), len(state.weights)), dtype=torch.float32)
     for (turn, _), report, row in zip(jobs, reports, sent.numpy(), strict=True):
         row[:], turn.trained = report.update, report.trained
         if report.seen:
-            seen[turn.client] = report.seen
+            state.seen[turn.client] = report.seen
+        if report.momentum is not None:
+            state.momentum[turn.client] = torch.tensor(report.momentum)
     return sent
 
 
@@ -84,5 +91,7 @@ def forge(
     honest, rows = (updates[others], others) if others.any() else (own, attacking)
     clients = torch.tensor([turn.client for turn in senders])[rows].tolist()
     known = Knowledge(own, honest, generator(layout.spec.seed, "attack", round), memory, clients, rehearse)
-    updates[attacking] = layout.spec.attack.forge(known).to(updates)
+    updates[attacking] = checked_tensor(
+        layout.spec.attack.forge(known), layout.spec.attack, own.shape[1:], own.shape
+    ).to(updates)
     return known.notes

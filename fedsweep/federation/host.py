@@ -22,12 +22,22 @@ Split = Literal["test", "goal", "proxy", "pooled"]
 
 
 @dataclass(frozen=True)
+class Task:
+    """`momentum` is what the client kept from its last round, if anything."""
+
+    client: int
+    action: Action
+    momentum: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
 class Report:
     """`update` is the change in the client's parameters, followed by its model's statistics."""
 
     update: np.ndarray
     trained: Trained
     seen: Observation | None
+    momentum: np.ndarray | None
 
 
 class Host:
@@ -54,7 +64,7 @@ class Host:
                 )
                 for x, y in ((data.train_x, data.train_y), (data.test_x, data.test_y))
             )
-        self.spec, self.layout = trial.spec, Layout(trial, data.train_y)
+        self.spec, self.layout = trial.spec, Layout(trial, data.train_y, data.owners)
         module = initial_model(self.spec.model, data.shape, data.classes, self.spec.seed)
         self.network = Network(module, data.shape, self.device)
         return torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu"
@@ -71,17 +81,25 @@ class Host:
             observations.append(Observation(loss, accuracy, float(self.network.gradient.norm()), _imbalance(samples)))
         return observations
 
-    def train(self, weights: np.ndarray, round: int, jobs: list[tuple[int, Action]]) -> list[Report]:
+    def train(self, weights: np.ndarray, round: int, tasks: list[Task]) -> list[Report]:
         network, reports = self.network, []
-        for client, action in jobs:
-            start = self._load(weights)
-            samples, validation = self._samples(client, round)
-            trained = train(network, samples, action.local, generator(self.spec.seed, "sgd", round, client), action.mu)
+        for task in tasks:
+            start, local = self._load(weights), task.action.local
+            samples, validation = self._samples(task.client, round)
+            momentum = (
+                torch.zeros_like(network.parameters)
+                if task.momentum is None
+                else tensor(task.momentum, self.device).clone()
+            )
+            trained = train(
+                network, samples, local, generator(self.spec.seed, "sgd", round, task.client), task.action.mu, momentum
+            )
             seen = None
-            if self.spec.method.observes:
+            if self.spec.observes:
                 accuracy = score(network, validation).accuracy
                 seen = Observation(trained.loss, accuracy, trained.gradient_norm, _imbalance(samples))
-            reports.append(Report(self._change_since(start), trained, seen))
+            kept = momentum.cpu().numpy() if local.keep_momentum and momentum.isfinite().all() else None
+            reports.append(Report(self._change_since(start), trained, seen, kept))
         return reports
 
     def train_on(

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import nn
 
+from fedsweep.data.natural import Natural
 from fedsweep.data.partition import dirichlet_shares
+from fedsweep.federation.returns import checked_shards
 from fedsweep.models.model import Model
 from fedsweep.randomness import generator, seeded_torch
 from fedsweep.sweep.trial import Trial
@@ -25,7 +28,7 @@ class Holding:
 class Layout:
     """The proxy set, the validation splits and the training shards are disjoint."""
 
-    def __init__(self, trial: Trial, labels: np.ndarray) -> None:
+    def __init__(self, trial: Trial, labels: np.ndarray, owners: np.ndarray | None = None) -> None:
         self.spec, self.labels, self.classes = trial.spec, labels, trial.facts.classes
         seed, clients = self.spec.seed, self.spec.clients
         rows = generator(seed, "subset").permutation(len(labels))[: trial.train_size]
@@ -33,8 +36,10 @@ class Layout:
             order = _skewed_first(labels[rows], trial.proxy_size, self.spec.proxy_skew, generator(seed, "proxy skew"))
             rows = rows[order]
         self.proxy, rest = rows[: trial.proxy_size], rows[trial.proxy_size :]
-        shards = self.spec.heterogeneity.split(labels[rest], clients, generator(seed, "partition"))
-        self._shards = [rest[shard] for shard in shards]
+        partition = self.spec.heterogeneity
+        keys = owners if owners is not None and isinstance(partition, Natural) else labels
+        shards = partition.split(keys[rest], clients, generator(seed, "partition"))
+        self._shards = [rest[shard] for shard in checked_shards(shards, partition, clients, len(rest))]
         self._holdings: dict[int, Holding] = {}
         self.malicious = np.zeros(clients, bool)
         self.malicious[generator(seed, "attackers").permutation(clients)[: self.spec.malicious]] = True
@@ -83,4 +88,7 @@ def _skewed_first(labels: np.ndarray, size: int, concentration: float, rng: np.r
 
 def initial_model(model: Model, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:
     with seeded_torch(generator(seed, "initial weights")):
-        return model.build(channels_first(shape), classes)
+        module = model.build(channels_first(shape), classes)
+        if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
+            module.eval()(torch.zeros(2, *channels_first(shape)))
+    return module.train()

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from fedsweep.data.dataset import Data
-from fedsweep.federation.host import Host, Report, Split
-from fedsweep.methods.method import Action, Observation
+from fedsweep.federation.host import Host, Report, Split, Task
+from fedsweep.methods.method import Observation
 from fedsweep.sweep.trial import Trial
 from fedsweep.training.options import Local
 from fedsweep.training.scoring import Score
@@ -36,8 +36,8 @@ class Pool:
     def observe(self, weights: Tensor, round: int, clients: list[int], costs: list[int]) -> list[Observation]:
         return self._spread("observe", (weights.numpy(), round), clients, costs)
 
-    def train(self, weights: Tensor, round: int, jobs: list[tuple[int, Action]], costs: list[int]) -> list[Report]:
-        return self._spread("train", (weights.numpy(), round), jobs, costs)
+    def train(self, weights: Tensor, round: int, tasks: list[Task], costs: list[int]) -> list[Report]:
+        return self._spread("train", (weights.numpy(), round), tasks, costs)
 
     def score(self, weights: Tensor, split: Split, samples: int) -> Score:
         """Like the methods below, on the first `samples` of the split."""

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from dataclasses import replace
+from typing import Any
 
 from fedsweep.data.dataset import Data
 from fedsweep.federation import clients, records
@@ -23,9 +24,8 @@ class Federation:
 
     def __init__(self, trial: Trial, data: Data, pool: Pool) -> None:
         self.trial, self.spec, self.pool, self.test_size = trial, trial.spec, pool, len(data.test_y)
-        self.spec.check_data(trial.facts)
         self.device = pool.begin(trial, data)
-        self.layout = Layout(trial, data.train_y)
+        self.layout = Layout(trial, data.train_y, data.owners)
         model = initial_model(self.spec.model, data.shape, data.classes, self.spec.seed)
         self.parameters = sum(parameter.numel() for parameter in trainable(model))
         self.initial = State(flat_weights(model))
@@ -39,8 +39,8 @@ class Federation:
         if state.diverged:
             state = replace(state, round=number)
         else:
-            memories = copy.deepcopy({"method": state.method, "attack": state.attack})
-            state = State(state.weights, number, False, memories["method"], memories["attack"], dict(state.seen))
+            memories: dict[str, Any] = copy.deepcopy({"method": state.method, "attack": state.attack})
+            state = replace(state, round=number, seen=dict(state.seen), momentum=dict(state.momentum), **memories)
             turns = clients.decide(self.layout, self.pool, state.weights, number, state.seen)
             state = self._exchange(state, turns, row)
         row |= records.traffic(turns, len(state.weights)) | {"diverged": state.diverged}
@@ -55,7 +55,7 @@ class Federation:
 
     def _exchange(self, state: State, turns: list[Turn], row: Row) -> State:
         """Train and aggregate. Fills in the turns, the row and the memories in `state`."""
-        sent = clients.train(turns, self.pool, state.weights, state.round, state.seen)
+        sent = clients.train(turns, self.pool, state)
         senders = [turn for turn in turns if turn.trained]
         rehearsal = Rehearsal(self.serving, state, sent, senders)
         notes = clients.forge(self.layout, senders, sent[:, : self.parameters], state.round, state.attack, rehearsal)

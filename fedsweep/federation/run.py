@@ -2,7 +2,6 @@
 
 import platform
 import time
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,7 @@ from fedsweep.federation.pool import Pool
 from fedsweep.federation.records import Row
 from fedsweep.federation.round import Federation
 from fedsweep.federation.state import State
+from fedsweep.plugins.tracebacks import account
 from fedsweep.results import schema
 from fedsweep.results.progress import Progress, Snapshot
 from fedsweep.sweep.trial import Trial
@@ -24,6 +24,10 @@ _REPORT_SECONDS = 1.0
 
 class WorkerLost(Exception):
     """A process or a node went away. Unlike a bug, this is worth another try."""
+
+
+class WorkerFailed(Exception):
+    """A bug in another process. The message is its `account`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,8 +49,8 @@ def run(job: Job, data: Data, pool: Pool) -> Iterator[Progress]:
         yield from _rounds(job, data, pool)
     except WorkerLost:
         raise
-    except Exception:
-        yield Progress(job.trial.id, "failed", error=traceback.format_exc())
+    except Exception as error:
+        yield Progress(job.trial.id, "failed", error=str(error) if isinstance(error, WorkerFailed) else account(error))
 
 
 def _rounds(job: Job, data: Data, pool: Pool) -> Iterator[Progress]:

@@ -12,6 +12,7 @@ from fedsweep.federation.host import Split
 from fedsweep.federation.layout import Layout
 from fedsweep.federation.pool import Pool
 from fedsweep.federation.proxy import PoolProxy, moved
+from fedsweep.federation.returns import checked_tensor
 from fedsweep.federation.state import State
 from fedsweep.methods.method import Aggregate
 from fedsweep.methods.oracle import Oracle
@@ -45,7 +46,9 @@ class Serving:
         spec, (parameters, statistics) = self.trial.spec, state.weights.tensor_split([self.parameters])
         rows = self.layout.proxy if split == "proxy" else self.layout.pooled[: self.trial.proxy_size]
         labels = torch.from_numpy(self.layout.labels[rows])
-        proxy = PoolProxy(self.pool, split, labels, state.weights, statistics, state.round, spec.local)
+        proxy = PoolProxy(
+            self.pool, split, labels, state.weights, statistics, state.round, spec.local.in_round(state.round)
+        )
         cost_weight = self.trial.cost_weight or 0.0
         return Server(
             spec.f, state.round, spec.seed, cost_weight, state.method, proxy if len(rows) else None, parameters
@@ -65,6 +68,11 @@ class Serving:
         aggregate = method.decide(updates if shown.all() else updates[shown], server)
         if aggregate is None:
             return None
+        if not isinstance(aggregate, Aggregate):
+            raise TypeError(
+                f"{method.name} returned a {type(aggregate).__name__}; it must return fedsweep.Aggregate(step)"
+            )
+        aggregate = replace(aggregate, step=checked_tensor(aggregate.step, method, (self.parameters,)))
         if not shown.all():
             aggregate = aggregate.traced(torch.eye(len(shown), dtype=torch.float64)[shown])
 

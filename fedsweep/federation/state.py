@@ -12,7 +12,7 @@ from fedsweep.methods.method import Observation
 
 @dataclass(frozen=True)
 class State:
-    """After `round` rounds: the model as `flat_weights`, the method's and the attack's memory, and what clients saw."""
+    """After `round` rounds: the model as `flat_weights`, the method's and the attack's memory, and each client's."""
 
     weights: Tensor
     round: int = 0
@@ -20,6 +20,7 @@ class State:
     method: dict[str, Any] = field(default_factory=dict)
     attack: dict[str, Any] = field(default_factory=dict)
     seen: dict[int, Observation] = field(default_factory=dict)
+    momentum: dict[int, Tensor] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()

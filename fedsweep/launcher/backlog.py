@@ -26,13 +26,17 @@ class Start:
 class Backlog:
     def __init__(self, plan: Plan, store: Store) -> None:
         self.plan, self.store = plan, store
-        self._by_lineage: dict[str, list[Record]] = {}
+        self._by_lineage: dict[str, dict[str, Record]] = {}
         self._by_axes: dict[tuple[Any, ...], Record] = {}
         named = {trial.id for trial in plan.trials}
         for record in store.records.values():
-            self._by_lineage.setdefault(record.lineage, []).append(record)
+            self.note(record)
             if record.trial_id not in named:
                 self._by_axes[self._position(record.axes)] = record
+
+    def note(self, record: Record) -> None:
+        """A longer trial may go on from this one."""
+        self._by_lineage.setdefault(record.lineage, {})[record.trial_id] = record
 
     def _position(self, axes: dict[str, Any]) -> tuple[Any, ...]:
         return tuple(axes.get(axis) for axis in (*schema.MAIN_AXES, *self.plan.axes))
@@ -47,7 +51,7 @@ class Backlog:
 
     def _ancestors(self, trial: Trial) -> list[Record]:
         """Stored trials of other lengths whose rounds so far are this one's first rounds, the longest first."""
-        relatives = self._by_lineage.get(trial.lineage, [])
+        relatives = self._by_lineage.get(trial.lineage, {}).values()
         usable = [r for r in relatives if r.trial_id != trial.id and 0 < r.rounds_done < trial.spec.rounds]
         return sorted(usable, key=lambda record: -record.rounds_done)
 
@@ -104,10 +108,12 @@ def _adopted(rows: dict[str, pa.Table], trial: Trial) -> dict[str, pa.Table]:
 def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for key in sorted(new.keys() & old.keys()):
         before, after, route = old[key], new[key], prefix + key
-        if before == after or route == "dataset" or key == "label":
+        if before == after or route == "dataset" or key in ("label", "plugin"):
             continue
         if route == "data":
             yield "the data"
+        elif key == "source":
+            yield f"the code of the {prefix.rstrip('.')}"
         elif isinstance(before, dict) and isinstance(after, dict) and before.get("name") == after.get("name"):
             yield from _changes(before, after, f"{route}.")
         else:

@@ -14,9 +14,9 @@ _LINE_SECONDS = 5.0, 60.0  # between plain lines: at least the first; the second
 
 @dataclass
 class Tally:
-    trials: int
-    finished: int
-    rounds_left: int
+    trials: int = 0
+    finished: int = 0
+    rounds_left: int = 0
     running: int = 0
     failed: int = 0
     rounds_run: int = 0

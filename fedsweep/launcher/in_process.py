@@ -10,11 +10,13 @@ from fedsweep.launcher.memory import check_memory
 
 
 def run_in_process(ledger: Ledger) -> None:
+    if not ledger.has_work():
+        return
     check_memory(ledger.queue, psutil.virtual_memory().total, "this machine")
     pool, threads = LocalPool(use_gpu=ledger.plan.resources.gpu_fraction != 0), torch.get_num_threads()
     torch.set_num_threads(1)  # as in an actor: sums split over threads round differently
     try:
-        while ledger.queue:
+        while ledger.has_work():
             job = ledger.take()
             ledger.started(job.trial.id)
             for progress in run(job, ledger.plan.data[str(job.trial.facts.fingerprint)], pool):

@@ -3,6 +3,8 @@
 import json
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,10 +13,12 @@ from fedsweep.federation.run import Job
 from fedsweep.launcher.backlog import Backlog
 from fedsweep.launcher.display import Display, Tally
 from fedsweep.launcher.interrupts import Interrupts
+from fedsweep.launcher.tensorboard import log_rounds
 from fedsweep.options import text
-from fedsweep.results import schema, trials
+from fedsweep.results import schema
 from fedsweep.results.progress import Progress
-from fedsweep.results.store import Store
+from fedsweep.results.store import Record, Store
+from fedsweep.results.trials import TRIALS_FILE, trials_table
 from fedsweep.sweep.plan import Plan
 from fedsweep.sweep.trial import Trial
 
@@ -27,16 +31,36 @@ class Ledger:
     def __init__(self, plan: Plan, store: Store, display: Display, interrupts: Interrupts) -> None:
         self.plan, self.store, self.display, self.interrupts = plan, store, display, interrupts
         self.backlog = Backlog(plan, store)
-        self.records = {trial.id: self.backlog.record(trial) for trial in plan.trials}
-        self.queue = deque(trial for trial in plan.trials if not self.records[trial.id].finished)
+        self.records: dict[str, Record] = {}
+        self.queue: deque[Trial] = deque()
+        self.waves: Iterator[list[Trial]] | None = None
+        """More trials, each list asked for once all earlier ones have ended."""
+        self.tensorboard: Path | None = None
         self.running: dict[str, Trial] = {}
         self._rows: dict[str, dict[str, pa.Table]] = {}
         self._rounds: dict[str, int] = {}
         self._losses: Counter[str] = Counter()
         self._publish_at, self._changed = 0.0, True
-        for trial in self.queue:
-            self.records[trial.id].status = "pending"
-        self.tally = Tally(len(plan.trials), len(plan.trials) - len(self.queue), sum(t.spec.rounds for t in self.queue))
+        self.tally = Tally()
+        self._add(plan.trials)
+
+    def _add(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            if trial.id not in self.records:
+                record = self.records[trial.id] = self.backlog.record(trial)
+                self.tally.trials += 1
+                self.tally.finished += record.finished
+                if not record.finished:
+                    record.status = "pending"
+                    self.queue.append(trial)
+                    self.tally.rounds_left += trial.spec.rounds
+                self._changed = True
+
+    def has_work(self) -> bool:
+        while self.waves and not self.queue and not self.running and (wave := next(self.waves, None)) is not None:
+            self._add(wave)
+            self.store.show_only(self.records)
+        return bool(self.queue or self.running)
 
     def open(self) -> None:
         """Make the tables hold this plan's trials."""
@@ -44,7 +68,10 @@ class Ledger:
         manifest = {"format": schema.FORMAT_VERSION, "name": plan.name, "axes": plan.axes, "report": plan.report}
         self.store.folder.write(schema.MANIFEST, json.dumps(manifest, indent=1).encode())
         self.store.folder.delete_drafts()
-        if left := self.store.show_only(self.records):
+        for fingerprint, data in plan.data.items():
+            inputs = {"scale": data.scale, "offset": data.offset, "class_names": data.class_names, **data.scaling}
+            self.store.folder.write(f"datasets/{fingerprint}.json", json.dumps(inputs).encode())
+        if self.records and (left := self.store.show_only(self.records)):
             self.display.note(
                 f"{left} earlier trials are not in this sweep and leave the tables; "
                 "they are kept, and come back when a launch names them"
@@ -78,8 +105,11 @@ class Ledger:
             record.seconds = pc.sum(rows["rounds"]["seconds"]).as_py()
             record.final_accuracy = rows["rounds"]["test_accuracy"][-1].as_py() if record.finished else None
             self._losses.pop(record.trial_id, None)
+            if self.tensorboard:
+                log_rounds(self.tensorboard, title(self.running[record.trial_id]), record.trial_id, snapshot.rounds)
         if snapshot or progress.status != "running":
             self.store.write_record(record)
+            self.backlog.note(record)
             self._changed = True
         if progress.status != "running":
             trial, rounds = self._release(record.trial_id)
@@ -118,9 +148,9 @@ class Ledger:
             self.publish()
 
     def publish(self) -> None:
-        if self._changed:
+        if self._changed and self.records:
             began = time.monotonic()
-            self.store.folder.write_table(trials.FILE, trials.trials_table(list(self.records.values())))
+            self.store.folder.write_table(TRIALS_FILE, trials_table(list(self.records.values())))
             self._publish_at = began + max(_PUBLISH_SECONDS, (time.monotonic() - began) / _PUBLISH_SHARE)
             self._changed = False
 

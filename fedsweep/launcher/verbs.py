@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ def launch(
     set: Overrides = (),
     address: str | None = None,
     in_process: bool = False,
+    tensorboard: Location | None = None,
     quiet: bool = False,
 ) -> Results:
     """Run the trials of `sweep` (a file, a shipped sweep's name or a dict) that `out` does not hold yet.
@@ -42,26 +44,36 @@ def launch(
     that this process has already started is used, or else a private one. Bad input raises `InputError` before anything
     runs. A trial that fails does not stop the others; see `Results.failed`.
     """
-    if address and in_process:
-        raise InputError("--in-process runs without Ray, so it takes no --address; drop one of them")
-    began, plan = time.monotonic(), read_plan(sweep, set, download=True)
-    folder = _results_folder(plan, out)
-    with Interrupts(at_once=in_process) as interrupts, locked(folder), Display(quiet) as display:
-        ledger = Ledger(plan, Store(folder), display, interrupts)
-        display.note(f"{plan.name}: {len(plan.trials)} trials, {len(ledger.queue)} to run, in {folder.location}")
-        _run(ledger, address, in_process)
-    elapsed = timedelta(seconds=round(time.monotonic() - began))
-    advice = f"; see `fedsweep status {folder.location}`" if ledger.tally.failed else ""
-    display.note(f"{ledger.tally} in {elapsed}{advice}")
+    planned = read_plan(sweep, set, download=True)
+    folder = results_folder(out, planned)
+    with opened(planned, folder, address, in_process, quiet) as ledger:
+        ledger.tensorboard = None if tensorboard is None else Path(tensorboard)
+        ledger.display.note(
+            f"{planned.name}: {len(planned.trials)} trials, {len(ledger.queue)} to run, in {folder.location}"
+        )
+        run(ledger, address, in_process)
     return Results(folder.location)
 
 
-def _run(ledger: Ledger, address: str | None, in_process: bool) -> None:
+@contextmanager
+def opened(plan: Plan, folder: Folder, address: str | None, in_process: bool, quiet: bool) -> Iterator[Ledger]:
+    """A ledger that has the folder to itself."""
+    if address and in_process:
+        raise InputError("--in-process runs without Ray, so it takes no --address; drop one of them")
+    began = time.monotonic()
+    with Interrupts(at_once=in_process) as interrupts, locked(folder), Display(quiet) as display:
+        ledger = Ledger(plan, Store(folder), display, interrupts)
+        yield ledger
+    advice = f"; see `fedsweep status {folder.location}`" if ledger.tally.failed else ""
+    display.note(f"{ledger.tally} in {timedelta(seconds=round(time.monotonic() - began))}{advice}")
+
+
+def run(ledger: Ledger, address: str | None, in_process: bool) -> None:
     ledger.open()
     try:
-        if ledger.queue and in_process:
+        if in_process:
             run_in_process(ledger)
-        elif ledger.queue:
+        elif ledger.has_work():
             from fedsweep.cluster.scheduling import run_on_ray
 
             run_on_ray(ledger, address)
@@ -77,7 +89,7 @@ def plan(sweep: Sweep, out: Location | None = None, *, set: Overrides = ()) -> "
     import pandas as pd
 
     planned = read_plan(sweep, set)
-    backlog = Backlog(planned, Store(_results_folder(planned, out)))
+    backlog = Backlog(planned, Store(results_folder(out, planned)))
     reasons = map(backlog.reason, planned.trials)
     return pd.DataFrame(
         {"trial_id": trial.id, **trial.axes, "run": reason is not None, "reason": reason or "finished"}
@@ -85,7 +97,7 @@ def plan(sweep: Sweep, out: Location | None = None, *, set: Overrides = ()) -> "
     )
 
 
-def _results_folder(plan: Plan, out: Location | None) -> Folder:
+def results_folder(out: Location | None, plan: Plan) -> Folder:
     folder = Folder(Path("results", plan.name) if out is None else out)
     try:
         if folder.exists(schema.MANIFEST):

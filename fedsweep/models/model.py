@@ -14,6 +14,11 @@ class Model(Component):
         raise NotImplementedError
 
 
+def require_images(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3:
+        raise OptionError(f"this model needs images, but a sample has shape {shape}; use mlp", "model")
+
+
 def dense_layers(inputs: int, hidden: tuple[int, ...], classes: int) -> list[nn.Module]:
     layers: list[nn.Module] = [nn.Flatten()]
     for units in hidden:
@@ -26,8 +31,7 @@ def convolutional(
     shape: tuple[int, ...], filters: tuple[int, ...], kernel: int, padding: int, hidden: tuple[int, ...], classes: int
 ) -> nn.Sequential:
     """Blocks of convolution, ReLU and 2x2 max-pooling, then dense layers."""
-    if len(shape) != 3:
-        raise OptionError(f"this model needs images, but a sample has shape {shape}; use mlp", "model")
+    require_images(shape)
     channels, height, width = shape
     layers: list[nn.Module] = []
     for count in filters:

@@ -61,8 +61,8 @@ class Results:
         trials = self.trials
         return trials[trials["status"] == "failed"]
 
-    def model(self, trial_id: str) -> "nn.Module":
-        """A finished trial's final model, in evaluation mode. It takes samples as `docs/results.md` describes."""
+    def model(self, trial_id: str, model: Any = None) -> "nn.Module":
+        """A finished trial's final model, in evaluation mode. If it was a plug-in, `model` names that again."""
         from fedsweep.federation.final_model import final_model
 
         if not self.folder.exists(file := f"records/{trial_id}.json"):
@@ -70,7 +70,12 @@ class Results:
         record = json.loads(self.folder.read(file))
         if record["final_accuracy"] is None:
             raise InputError(f"trial {trial_id} has not finished; launch the sweep again")
-        return final_model(record["config"], self.folder.read(f"checkpoints/{trial_id}.pt"))
+        return final_model(record["config"], self.folder.read(f"checkpoints/{trial_id}.pt"), model)
+
+    def data(self, trial_id: str) -> dict[str, Any]:
+        """How its samples became the model's inputs, and its `class_names`."""
+        fingerprint = json.loads(self.folder.read(f"records/{trial_id}.json"))["config"]["data"]["fingerprint"]
+        return dict(json.loads(self.folder.read(f"datasets/{fingerprint}.json")))
 
     def table(self, **options: Any) -> Any:
         return self._analyse("table", options)

@@ -26,12 +26,12 @@ def column(trials: Sequence[Trial], key: str, axes: Sequence[str]) -> list[Any]:
 def _component_labels(components: list[Component], key: str, hidden: set[str]) -> list[str]:
     """Options that are axes of their own stay out of a label. Components that differ otherwise never share one."""
     meanings = [text(without(component.describe(), hidden | {"label"})) for component in components]
+    shown = []
     by_meaning: dict[str, str] = {}
     by_label: dict[str, str] = {}
     for component, meaning, label in zip(components, meanings, labels(components, hidden), strict=True):
-        known = by_meaning.setdefault(meaning, label)
-        if known != label and component.label:
-            raise OptionError(f"{known!r} and {label!r} have the same options; keep one of them", key)
+        known = component.label or by_meaning.setdefault(meaning, label)
+        shown.append(known)
         if by_label.setdefault(known, meaning) != meaning:
             raise OptionError(f"two values that differ are both labelled {known!r}; give each its own label", key)
-    return [by_meaning[meaning] for meaning in meanings]
+    return shown

@@ -1,14 +1,16 @@
 """`base`, `grid` and `--set` as points: one setting for each key."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from fedsweep.errors import unknown
-from fedsweep.options import text
+from fedsweep.options import is_reference, text
 from fedsweep.sweep import limits
 from fedsweep.sweep.document import Place
 from fedsweep.sweep.spec import Spec
@@ -51,7 +53,18 @@ def flattened(section: Any, place: Place) -> Iterator[tuple[str, Any, Place]]:
         if key == "local" and isinstance(value, Mapping):
             yield from ((f"local.{option}", item, place / key / option) for option, item in value.items())
         else:
-            yield key, value, place / key
+            yield key, _anchored(value, place.document.folder), place / key
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    """With the paths of plug-in files taken as relative to `folder`."""
+    if isinstance(value, Mapping):
+        return {key: item if key == "label" else _anchored(item, folder) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_anchored(item, folder) for item in value]
+    if is_reference(value) and ".py:" in value:
+        return os.path.normpath(folder / Path(value).expanduser())
+    return value
 
 
 def read_axes(section: Any, place: Place, rank: Rank) -> Axes:

@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from fedsweep.data.dataset import Data, Dataset, Facts
+from fedsweep.data.dataset import Data
 from fedsweep.errors import InputError, unknown
-from fedsweep.options import text
+from fedsweep.options import Options, text
 from fedsweep.results.schema import MAIN_AXES
+from fedsweep.search.options import Search
 from fedsweep.sweep import axes as axis_columns
+from fedsweep.sweep.datasets import Datasets
 from fedsweep.sweep.document import Document, Place, parse, read_file
 from fedsweep.sweep.exclude import read_exclusions
-from fedsweep.sweep.grid import Axes, Entry, Grid, Rank, mapping_at, read_axes, read_grid
+from fedsweep.sweep.grid import Axes, Entry, Rank, flattened, mapping_at, read_axes, read_grid
 from fedsweep.sweep.resolve import Resolver, blamed
 from fedsweep.sweep.shipped import locate
 from fedsweep.sweep.spec import Resources, Spec
@@ -22,7 +24,9 @@ from fedsweep.sweep.trial import Trial
 
 Sweep = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
-_SECTIONS = ("name", "base", "grid", "exclude", "resources", "report")
+_SECTIONS = ("name", "base", "grid", "exclude", "resources", "report", "search")
+_NOT_SEARCHED = ("seed", "rounds", "method", "attack", "dataset")
+Section = TypeVar("Section", bound=Options)
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,8 @@ class Plan:
 
 
 def read_plan(sweep: Sweep, overrides: Overrides = (), download: bool = False) -> Plan:
-    """Raise `InputError` unless every trial can run. Nothing is downloaded until the sweep has passed once."""
-    if isinstance(sweep, Mapping):
-        document, name = Document("sweep", Path.cwd(), sweep), "sweep"
-    else:
-        path = locate(Path(sweep))
-        document, name = read_file(path), path.stem
-    changes = _read_overrides(overrides)
-    plan = _Planner(document, download=False).plan(name, changes)
-    if download and any(trial.facts.fingerprint is None for trial in plan.trials):
-        plan = _Planner(document, download=True).plan(name, changes)
-    return plan
+    """Raise `InputError` unless every trial can run."""
+    return Planner(sweep, overrides).plan(download)
 
 
 def _read_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -67,25 +62,50 @@ def _read_overrides(overrides: Overrides) -> dict[str, Any]:
     return changes
 
 
-class _Planner:
-    def __init__(self, document: Document, download: bool) -> None:
-        self.root, self.download = document.place(), download
+class Planner:
+    def __init__(self, sweep: Sweep, overrides: Overrides = ()) -> None:
+        if isinstance(sweep, Mapping):
+            document, name = Document("sweep", Path.cwd(), sweep), "sweep"
+        else:
+            path = locate(Path(sweep))
+            document, name = read_file(path), path.stem
+        self.root = document.place()
         self.sweep = mapping_at(document.data, self.root)
-        self.data: dict[str, Data] = {}
-        self._facts: dict[Dataset, Facts] = {}
-
-    def plan(self, default_name: str, changes: dict[str, Any]) -> Plan:
         self._check_sections()
-        command = Document("--set", Path.cwd(), changes).place()
-        launch_keys = [key for key in changes if key == "name" or key.startswith("resources.")]
-        launch = {key: _only(changes[key], command / key) for key in launch_keys}
-        overrides = read_axes({key: changes[key] for key in changes if key not in launch}, command, Rank.SET)
-        name = str(launch.pop("name", None) or self.sweep.get("name") or default_name)
-        if re.search(r"[/\\\0]|^\.+$", name):
-            raise (self.root / "name").error(f"{name!r} names the results folder, so it cannot be a path; use --out")
-        resources, report = self._resources(launch, command), self._report()
-        grid = read_grid(self.sweep, self.root, overrides)
-        return Plan(name, grid.axes, self._trials(grid), resources, report, self.data)
+        self.changes = _read_overrides(overrides)
+        self.command = Document("--set", Path.cwd(), self.changes).place()
+        self.name = str(_only(self.changes.get("name"), self.command / "name") or self.sweep.get("name") or name)
+        if re.search(r"[/\\\0]|^\.+$", self.name):
+            raise (self.root / "name").error(
+                f"{self.name!r} names the results folder, so it cannot be a path; use --out"
+            )
+        own = {
+            key: value
+            for key, value in self.changes.items()
+            if key.partition(".")[0] not in ("name", "resources", "search")
+        }
+        self.grid = read_grid(self.sweep, self.root, read_axes(own, self.command, Rank.SET))
+        self.points: dict[str, tuple[Entry, ...]] = {}
+        """By trial id, the entries that it was made from."""
+
+    def plan(self, download: bool = False, prepare: Callable[[Data], Data] | None = None) -> Plan:
+        """Nothing is downloaded until the sweep has passed once. `prepare` changes each dataset as it is loaded."""
+        resources, report, _ = self._section("resources", Resources), self._report(), self.search()
+        datasets = Datasets(prepare)
+        trials = self._trials(Resolver(self.root, datasets))
+        if download and any(trial.facts.fingerprint is None for trial in trials):
+            datasets.download = True
+            trials = self._trials(Resolver(self.root, datasets))
+        return Plan(self.name, self.grid.axes, trials, resources, report, datasets.loaded)
+
+    def search(self) -> Search | None:
+        if self.sweep.get("search") is None:
+            return None
+        search = self._section("search", Search)
+        for key, _, place in flattened(search.space, self.root / "search" / "space"):
+            if key in self.grid.axes or key in _NOT_SEARCHED or key.startswith("dataset."):
+                raise place.error(f"`{key}` sets the scenarios, or is an axis of the grid, so it cannot be searched")
+        return search
 
     def _check_sections(self) -> None:
         if not self.sweep:
@@ -96,13 +116,18 @@ class _Planner:
             if key not in _SECTIONS:
                 raise (self.root / key).error(unknown("section", key, _SECTIONS))
 
-    def _resources(self, launch: dict[str, Any], command: Place) -> Resources:
-        place = self.root / "resources"
-        given = mapping_at(self.sweep.get("resources"), place)
-        entries = [Entry(key, value, place / key, Rank.BASE) for key, value in given.items()]
-        entries += [Entry(key.partition(".")[2], value, command / key, Rank.SET) for key, value in launch.items()]
+    def _section(self, name: str, kind: type[Section]) -> Section:
+        place = self.root / name
+        entries = [
+            Entry(key, value, place / key, Rank.BASE) for key, value in mapping_at(self.sweep.get(name), place).items()
+        ]
+        for key, values in self.changes.items():
+            if key.partition(".")[0] == name:
+                entries.append(
+                    Entry(key.partition(".")[2], _only(values, self.command / key), self.command / key, Rank.SET)
+                )
         with blamed(entries, place):
-            return Resources.model_validate({entry.key: entry.value for entry in entries})
+            return kind.model_validate({entry.key: entry.value for entry in entries})
 
     def _report(self) -> Mapping[str, Any]:
         from fedsweep_analysis import check_report
@@ -115,14 +140,12 @@ class _Planner:
             raise Place(self.root.document, tuple(key.split("."))).error(problem) from None
         return report
 
-    def _trials(self, grid: Grid) -> list[Trial]:
-        resolver = Resolver(self.root)
-        points, trials = list(grid.points()), []
+    def _trials(self, resolver: Resolver) -> list[Trial]:
+        grid, self.resolver = self.grid, resolver
         for block in grid.blocks:
             _refuse_repeats(block)
-        for point in points:
-            spec = resolver.spec(point)
-            trials.append(Trial(spec, self._facts_of(spec.dataset, point)))
+        points = list(grid.points())
+        trials = [resolver.trial(point) for point in points]
         resolver.refuse_unread()
 
         axes = list(dict.fromkeys([*MAIN_AXES, *grid.axes]))
@@ -136,6 +159,7 @@ class _Planner:
             if (twin := distinct.setdefault(trial.id, trial)) is trial:
                 with blamed(point, self.root):
                     trial.check()
+                self.points[trial.id] = point
             elif differing := [key for key in axes if twin.axes[key] != trial.axes[key]]:
                 key = differing[0]
                 raise (self.root / "grid" / key).error(
@@ -153,19 +177,6 @@ class _Planner:
         if len(excluded) == len(trials):
             raise (self.root / "exclude").error("every trial is excluded; remove an entry")
         return (pair for index, pair in enumerate(zip(points, trials, strict=True)) if index not in excluded)
-
-    def _facts_of(self, dataset: Dataset, point: tuple[Entry, ...]) -> Facts:
-        if dataset not in self._facts:
-            facts = None if self.download else dataset.promised()
-            if facts is None:
-                try:
-                    data = dataset.load()
-                except InputError as error:
-                    raise next((e.place for e in point if e.key == "dataset"), self.root).error(str(error)) from None
-                facts = data.facts
-                self.data[str(facts.fingerprint)] = data
-            self._facts[dataset] = facts
-        return self._facts[dataset]
 
 
 def _only(values: Any, place: Place) -> Any:

@@ -7,12 +7,17 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from fedsweep.data.dataset import Dataset
+from fedsweep.data.dataset import Dataset, Facts
+from fedsweep.data.natural import Natural
 from fedsweep.errors import unknown
 from fedsweep.options import Component, OptionError, Options, explain, text
+from fedsweep.sweep.datasets import Datasets
 from fedsweep.sweep.document import Place
 from fedsweep.sweep.grid import Entry
 from fedsweep.sweep.spec import Spec
+from fedsweep.sweep.trial import Trial
+
+_NATURAL = Natural()
 
 
 @cache
@@ -37,20 +42,21 @@ def blamed(entries: Sequence[Entry], otherwise: Place, prefix: str = "") -> Iter
                 place = entry.place
                 for step in key.split(".")[entry.key.count(".") + 1 :]:
                     place /= step
-                raise place.error(message) from None
-        raise otherwise.error(message) from None
+                raise place.error(message) from error
+        raise otherwise.error(message) from error
 
 
 class Resolver:
     """Validates each distinct component once, and notes which dotted keys no trial reads."""
 
-    def __init__(self, root: Place) -> None:
-        self.root = root
+    def __init__(self, root: Place, datasets: Datasets) -> None:
+        self.root, self.datasets = root, datasets
+        self._facts: dict[int, Facts] = {}
         self._parts: dict[tuple[Entry, ...], Options] = {}
         self._unread: dict[str, tuple[Place, set[str]]] = {}
         self._read: set[str] = set()
 
-    def spec(self, point: Sequence[Entry]) -> Spec:
+    def trial(self, point: Sequence[Entry]) -> Trial:
         groups: dict[str, list[Entry]] = {}
         for entry in point:
             groups.setdefault(entry.key.partition(".")[0], []).append(entry)
@@ -63,7 +69,13 @@ class Resolver:
             elif entries[0].value is not None:
                 given[key] = entries[0].value
         with blamed(point, self.root):
-            return Spec.model_validate(given)
+            dataset = given.get("dataset", Spec.model_fields["dataset"].default)
+            if id(dataset) not in self._facts:  # by identity, which `_parts` keeps alive
+                self._facts[id(dataset)] = self.datasets.facts(dataset)
+            facts = self._facts[id(dataset)]
+            if facts.owners and isinstance(given.setdefault("heterogeneity", _NATURAL), Natural):
+                given.setdefault("clients", facts.owners)
+            return Trial(Spec.model_validate(given), facts)
 
     def part(self, key: str, kind: type[Options], entries: tuple[Entry, ...]) -> Options:
         if entries not in self._parts:
@@ -100,7 +112,7 @@ class Resolver:
             options[key] = self._with_option(nested_options(chosen, key) or Options, inner, route[1:], entry, wins)
         else:
             self._unread.setdefault(entry.key, (entry.place, set()))
-        return {"name": chosen.name, **options} if issubclass(chosen, Component) else options
+        return {"name": chosen, **options} if issubclass(chosen, Component) else options
 
     def refuse_unread(self) -> None:
         for key, (place, choices) in self._unread.items():

@@ -8,8 +8,10 @@ from pydantic import BeforeValidator, Field
 from fedsweep.attacks.attack import Attack, NoAttack
 from fedsweep.data.dataset import Dataset, Facts
 from fedsweep.data.digits import Digits
+from fedsweep.data.natural import Natural
 from fedsweep.data.partition import Iid, Partition
-from fedsweep.methods.method import Method
+from fedsweep.methods.method import Action, Method, Observation
+from fedsweep.methods.policy import NoPolicy, Policy
 from fedsweep.models.mlp import Mlp
 from fedsweep.models.model import Model
 from fedsweep.options import Count, NonNegative, OptionError, Options, Positive, PositiveCount, Share, Whole
@@ -30,6 +32,7 @@ class Spec(Options):
     heterogeneity: Partition = Iid()
     attack: Attack = NoAttack()
     method: Method = FedAvg()
+    policy: Policy = NoPolicy()
     cost_weight: NonNegative | None = Field(None, alias="lambda")
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     rounds: Annotated[Whole, Field(gt=0, le=limits.ROUNDS)] = 50
@@ -51,10 +54,32 @@ class Spec(Options):
             return self.attackers_per_round
         return ceil(self.malicious * self.clients_per_round / self.clients)
 
+    @property
+    def observes(self) -> bool:
+        return self.method.observes or not isinstance(self.policy, NoPolicy)
+
+    def act(self, seen: Observation | None, round: int) -> Action:
+        """A client's decision."""
+        local = self.local.in_round(round)
+        action = self.method.act(local, seen, round)
+        return (
+            action
+            if seen is None or isinstance(self.policy, NoPolicy)
+            else self.policy.overrule(action, local, seen, round)
+        )
+
     def scores(self, round: int) -> bool:
         return round % self.eval_every == 0 or round == self.rounds
 
     def check_data(self, facts: Facts) -> None:
+        if isinstance(self.heterogeneity, Natural) and self.clients != facts.owners:
+            if not facts.owners:
+                raise OptionError(
+                    "natural needs data that says who owns each row; set `client_column`", "heterogeneity"
+                )
+            raise OptionError(f"the data has {facts.owners} clients, not {self.clients}; remove this key", "clients")
+        if (self.local.crop or self.local.flip) and len(facts.shape) != 3:
+            raise OptionError("crop and flip need images; remove them", "local.crop", "local.flip", "local")
         self.heterogeneity.check(self.clients, facts.classes)
         self.attack.check(facts.shape, facts.classes)
 

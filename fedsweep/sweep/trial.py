@@ -3,17 +3,14 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
-
-import torch
 
 from fedsweep.data.dataset import Facts
 from fedsweep.methods.method import Setting
-from fedsweep.models.model import Model
+from fedsweep.models.inspection import count_weights
 from fedsweep.options import Component, OptionError
 from fedsweep.sweep.spec import Spec
-from fedsweep.training.network import channels_first, statistics, trainable
 
 # Raise this when a change alters any trial's numbers beyond rounding, so that stored trials run again rather than mix
 # with new ones. tests/test_golden.py fails until you do.
@@ -45,7 +42,7 @@ class Trial:
     @property
     def weights(self) -> int:
         """The floats in its model."""
-        return _count_weights(self.spec.model, self.facts.shape, self.facts.classes)
+        return count_weights(self.spec.model, self.facts.shape, self.facts.classes)
 
     def config(self, identity: bool = False) -> dict[str, Any]:
         resolved = {"train_size": self.train_size, "proxy_size": self.proxy_size, "lambda": self.cost_weight}
@@ -84,17 +81,10 @@ class Trial:
                 f"a proxy_size of {self.proxy_size} leaves the clients none of {self.train_size} samples; lower it"
             )
             raise OptionError(message, "proxy_size", "train_size")
-        if self.weights == 0:
-            raise OptionError("the model has no parameters to train", "model")
+        spec.check_data(facts)
+        count_weights(spec.model, facts.shape, facts.classes)
         spec.method.check(Setting(spec.clients_per_round, spec.f, self.proxy_size, spec.local))
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
-
-
-@cache
-def _count_weights(model: Model, shape: tuple[int, ...], classes: int) -> int:
-    with torch.device("meta"):
-        module = model.build(channels_first(shape), classes)
-    return sum(part.numel() for part in [*trainable(module), *statistics(module)])

@@ -1,22 +1,40 @@
 """The options of local training."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
-from fedsweep.options import NonNegative, Options, Positive, PositiveCount
+from fedsweep.options import Count, NonNegative, Options, Positive, PositiveCount, Switchable
+from fedsweep.training.schedules import Schedule
 
 
 class Local(Options):
-    """Minibatch SGD on a client. With `steps`, an epoch is that many full batches instead of one pass over the data."""
+    """Minibatch SGD on a client.
+
+    With `steps`, an epoch is that many full batches instead of one pass over the data. Momentum starts from zero each
+    round unless `keep_momentum`. `clip_norm` bounds each step's gradient. `crop` pads images by that many pixels and
+    cuts them back at random, and `flip` mirrors half of them.
+    """
 
     epochs: PositiveCount = 1
     steps: PositiveCount | None = None
     batch_size: PositiveCount = 32
     lr: Annotated[Positive, Field(le=1e30)] = 0.01
+    schedule: Annotated[Schedule | None, Switchable] = None
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
+    keep_momentum: bool = False
+    weight_decay: NonNegative = 0.0
+    clip_norm: Annotated[Positive | None, Switchable] = None
+    crop: Annotated[Count, Field(le=1024)] = 0
+    flip: bool = False
     validation_fraction: Annotated[NonNegative, Field(lt=1)] = 0.1
 
     def epoch_length(self, size: int) -> int:
         """The samples in one epoch of a client that holds `size`."""
         return size if self.steps is None else self.steps * min(self.batch_size, size)
+
+    def in_round(self, round: int) -> Self:
+        """With the schedule applied."""
+        if self.schedule is None:
+            return self
+        return self.replace(lr=max(1e-300, self.lr * self.schedule.factor(round)), schedule=None)

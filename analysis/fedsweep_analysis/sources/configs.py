@@ -26,7 +26,8 @@ def _explains(axis: str, key: str) -> bool:
 def tell_apart(axes: pd.DataFrame, configs: pd.Series, folders: pd.Series) -> pd.DataFrame:
     """Add an axis for each difference between `configs` that `axes` don't explain."""
     options = pd.DataFrame([dict(_flatten(json.loads(config or "{}"))) for config in configs], axes.index)
-    options = options.drop(columns=[key for key in options.columns if key.endswith(".label")])
+    incidental = [key for key in options.columns if key.endswith((".label", ".plugin", "data.shape", "data.classes"))]
+    options = options.drop(columns=incidental).rename(columns={"data.fingerprint": "data"})
     if "data" in options:  # the same data is the same dataset, wherever its files were
         dataset = [key for key in options.columns if owner(key) == "dataset"]
         options[dataset] = options.groupby("data", dropna=False)[dataset].transform("first")

@@ -1,0 +1,1 @@
+"""Parts that users bring: from a file, a package, or an object in a notebook."""

@@ -1,0 +1,46 @@
+"""Errors in users' code, told by the user's own line."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedsweep.errors import InputError
+from fedsweep.options import OptionError
+from fedsweep.plugins.sources import is_installed
+
+_NOT_THE_USERS = (str(Path(__file__).parents[1]), str(Path(traceback.__file__).parent), "<frozen", "<string")
+
+
+def users_line(error: BaseException) -> str:
+    """Such as `my_rule.py:7: return updates.meen(0)`; empty if the error never passed through the user's code."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}: {(error.text or '').strip()}"
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [
+        frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS) and not is_installed(frame.filename)
+    ]
+    return f"{own[-1].filename}:{own[-1].lineno}: {own[-1].line}" if own else ""
+
+
+def summary(error: BaseException) -> str:
+    message = " ".join(str(error.msg if isinstance(error, SyntaxError) else error).split())
+    return f"{type(error).__name__}: {message}" + (f" (at {line})" if (line := users_line(error)) else "")
+
+
+def account(error: BaseException) -> str:
+    """The traceback. Its last line names the error and, if it came from there, the user's own line."""
+    lines = traceback.format_exception(error)
+    last = next(index for index in range(len(lines) - 1, -1, -1) if index == 0 or lines[index - 1].startswith("  File"))
+    return "".join(lines[:last]) + summary(error)
+
+
+@contextmanager
+def users_errors(doing: str, *keys: str) -> Iterator[None]:
+    """What the user's code raises before a launch is bad input, not a crash."""
+    try:
+        yield
+    except (OptionError, InputError):
+        raise
+    except Exception as error:
+        raise OptionError(f"{doing}: {summary(error)}", *keys) from error

@@ -1,0 +1,1 @@
+"""`fedsweep tune`: an Optuna search that gives every method the same budget."""

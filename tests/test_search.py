@@ -1,0 +1,125 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+
+import fedsweep
+from fedsweep.data.digits import Digits
+from fedsweep.federation.round import Federation
+from fedsweep.sweep.plan import read_plan
+from support import SMALL
+
+SPACE = {"local.lr": {"low": 1e-4, "high": 0.3, "log": True}, "method.f": {"low": 0, "high": 3}}
+SWEEP = {
+    "base": SMALL | {"rounds": 4, "local.lr": 0.001},
+    "grid": {"method": ["mean", "trimmed_mean"], "attack": ["none", "scale"], "seed": [0, 3]},
+    "search": {"space": SPACE, "trials": 6, "batch": 2, "objective": "worst"},
+}
+
+
+def tune(out, sweep=SWEEP, **changes):
+    return fedsweep.tune(sweep, out, set=changes, in_process=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("search")
+
+
+@pytest.fixture(scope="module")
+def tuned(folder):
+    return tune(folder)
+
+
+def test_each_method_gets_the_same_budget_over_the_keys_that_it_reads(tuned):
+    candidates = tuned.candidates
+    assert candidates.groupby("method").size().to_dict() == {"mean": 6, "trimmed_mean": 6}
+    keys = candidates.settings.map(lambda settings: tuple(sorted(json.loads(settings))))
+    assert keys.groupby(candidates.method).agg(set).tolist() == [{("local.lr",)}, {("local.lr", "method.f")}]
+    assert json.loads(candidates.settings[0]) == {"local.lr": 0.001}
+    assert tuned.winners.value.min() > candidates.value[0] + 10
+
+
+def test_the_objective_is_the_worst_over_seeds_and_attacks_and_poor_candidates_stop_early(tuned):
+    trials = tuned.runs.trials.set_index("trial_id")
+    for candidate in tuned.candidates.itertuples():
+        own = trials.loc[candidate.trial_ids]
+        assert len(own) == 4 and candidate.value == own.final_accuracy.min()
+        assert set(own.rounds) == {4 * candidate.stage} and (candidate.stage == 1) == (candidate.state == "complete")
+    assert "stopped" in set(tuned.candidates.state)
+
+
+def test_it_is_stored_as_parquet_beside_an_optuna_study(tuned, folder):
+    assert pd.read_parquet(folder / "candidates.parquet").value.tolist() == tuned.candidates.value.tolist()
+    study = optuna.load_study(study_name="mean", storage=f"sqlite:///{folder}/optuna.db")
+    assert study.best_params == json.loads(tuned.winners.settings.iloc[0]) and len(study.trials) == 6
+
+
+def test_the_winners_file_runs_them_on_fresh_seeds(tuned, tmp_path):
+    trials = read_plan(tuned.sweep).trials
+    assert len(trials) == 2 * 2 * 5 and {trial.spec.seed for trial in trials} == {4, 5, 6, 7, 8}
+    best = dict(zip(tuned.winners.method, tuned.winners.settings.map(json.loads), strict=True))
+    for trial in trials:
+        settings = best[trial.axes["method"]]
+        assert (trial.spec.local.lr, getattr(trial.spec.method, "f", None)) == (
+            settings["local.lr"],
+            settings.get("method.f"),
+        )
+        assert (trial.spec.clients, trial.spec.rounds, trial.axes["heterogeneity"]) == (8, 4, "0.5")
+    fedsweep.launch(tuned.sweep, tmp_path, set={"seed": [4, 5]}, in_process=True).report()
+    assert len(pd.read_csv(tmp_path / "report/tables/accuracy.csv")) == 4
+
+
+def test_a_killed_search_resumes_to_the_same_end_and_never_sees_the_test_set(tuned, tmp_path, monkeypatch):
+    data, original, played = Digits().load(), Federation.round, []
+    monkeypatch.setattr(
+        Digits, "load", lambda _: replace(data, test_x=np.zeros_like(data.test_x), test_y=data.test_y[::-1])
+    )
+
+    def round_(self, state):
+        played.append(state.round)
+        if len(played) == 70:
+            raise KeyboardInterrupt
+        return original(self, state)
+
+    monkeypatch.setattr(Federation, "round", round_)
+    with pytest.raises(KeyboardInterrupt):
+        tune(tmp_path)
+    pd.testing.assert_frame_equal(tune(tmp_path).candidates, tuned.candidates)
+    assert len(played) <= (16 * tuned.candidates.stage).sum() + 2  # each stage goes on from the last
+    played.clear()
+    tune(tmp_path)
+    assert not played
+
+
+def test_a_failed_seed_counts_against_its_candidate(tmp_path, monkeypatch):
+    original = Federation.round
+
+    def round_(self, state):
+        return 1 / 0 if self.spec.local.lr == 0.1 and self.spec.seed == 3 else original(self, state)
+
+    monkeypatch.setattr(Federation, "round", round_)
+    sweep = SWEEP | {"search": {"space": {"local.lr": [0.1, 0.05]}, "trials": 6, "early_stopping": False}}
+    tuned = tune(tmp_path, sweep, method="mean", attack="none")
+    failing = tuned.candidates[tuned.candidates.settings == '{"local.lr": 0.1}'].iloc[0]
+    assert failing.value == tuned.runs.trials.set_index("trial_id").final_accuracy[failing.trial_ids].sum() / 2
+    assert tuned.winners.settings.item() == '{"local.lr": 0.05}'
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        (None, "there is no `search` section"),
+        ({"space": {"local.lr": {"low": 1, "high": 0.1}}}, "search.space.local.lr: give {low: A, high: B}"),
+        ({"space": {"local.lr": {"low": -1, "high": 0.1}}}, "search.space.local.lr: '-1' is not valid"),
+        ({"space": {"method.alpha": [1, 2]}}, "search.space.method.alpha: no trial of this sweep reads"),
+        ({"space": {"seed": [1, 2]}}, "cannot be searched"),
+        ({"space": SPACE, "objective": "best"}, "search.objective: 'best' is not valid"),
+    ],
+)
+def test_a_bad_search_is_refused(search, message, tmp_path):
+    with pytest.raises(fedsweep.InputError, match=message):
+        tune(tmp_path, SWEEP | {"search": search})
