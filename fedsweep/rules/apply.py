@@ -61,7 +61,7 @@ def aggregate(
     memory = {} if memory is None else memory
     calls = memory.get("calls", 0) + 1
     server = Server(f or 0, calls, seed, memory=memory, proxy=cast(Proxy | None, proxy))
-    step = _step(instance, Updates.of(rows), server)
+    step = step_from_finite(instance, Updates.of(rows), server)
     memory["calls"] = calls
     return step if isinstance(matrix, Tensor) else step.numpy()
 
@@ -95,7 +95,7 @@ def _takes(rule: type[Rule], f: int | None) -> bool:
     return f is not None and "f" in rule.options()
 
 
-def _step(rule: Rule, updates: Updates, server: Server) -> Tensor:
+def step_from_finite(rule: Rule, updates: Updates, server: Server) -> Tensor:
     if rule.passes_nan and not (rule.before or rule.server):
         step = rule.aggregate(updates, server).step
         if step.sum().isfinite():
