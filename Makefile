@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-cluster lint
 
 demo: $(VENV)/installed
 	$(BIN)/fedsweep launch sweeps/quickstart.yaml
@@ -10,6 +10,10 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+# Needs Linux, root, iproute2 and rclone 1.65 or later.
+test-cluster: $(VENV)/installed
+	$(BIN)/pytest -m cluster
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

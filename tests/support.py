@@ -11,6 +11,7 @@ from fedsweep.federation.pool import LocalPool
 from fedsweep.federation.round import Federation
 from fedsweep.rules.updates import Updates
 from fedsweep.sweep.plan import read_plan
+from fedsweep.sweep.resources import Resources
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "fedsweep"]
@@ -27,9 +28,9 @@ def trial_and_data(**base):
     return trial, data
 
 
-def play(trial, data, hosts=1):
+def play(trial, data, hosts=1, stack=1):
     """The final state, the rounds without their timings, and the clients."""
-    federation = Federation(trial, data, LocalPool(size=hosts))
+    federation = Federation(trial, data, LocalPool(Resources(gpu_fraction=0, stack=stack), hosts))
     state, rounds, clients = federation.initial, [], []
     for _ in range(trial.spec.rounds):
         state, row, rows = federation.round(state)

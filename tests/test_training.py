@@ -8,11 +8,11 @@ from torch import nn
 
 from fedsweep.data.samples import Samples
 from fedsweep.models.model import Model
-from fedsweep.training.augmentation import augmented
+from fedsweep.training.augmentation import draw_moves, moved
 from fedsweep.training.network import Network, channels_first, flat_weights
 from fedsweep.training.options import Local
 from fedsweep.training.scoring import score
-from fedsweep.training.sgd import train
+from fedsweep.training.sgd import Lesson, train
 from support import play, trial_and_data
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ def test_local_training_is_torch_sgd(model, shape, count, mu, compiled, extras):
     before, network = flat_weights(module), Network(copy.deepcopy(module), shape, CPU)
     assert network.chain is not None
     network.chain = network.chain if compiled else None
-    trained = train(network, samples, local, np.random.default_rng(1), mu)
+    trained = train(network, Lesson(samples, local, np.random.default_rng(1), mu))
     loss, gradient_norm = plain_loop(module, samples, local, mu)
     torch.testing.assert_close(network.weights - before, flat_weights(module) - before, rtol=1e-3, atol=1e-6)
     assert (trained.loss, trained.gradient_norm) == pytest.approx((loss, gradient_norm), rel=1e-4)
@@ -76,14 +76,16 @@ def test_local_training_is_torch_sgd(model, shape, count, mu, compiled, extras):
 def test_steps_are_full_batches_whatever_the_client_holds(count, sizes, monkeypatch):
     network, seen = Network(build("mlp", (2, 2, 1)), (2, 2, 1), CPU), []
     monkeypatch.setattr(network, "backward", lambda x, labels: seen.append(len(x)) or 0.0)
-    trained = train(network, samples_of(count, (2, 2, 1)), Local(steps=6, batch_size=4), np.random.default_rng(0))
+    trained = train(
+        network, Lesson(samples_of(count, (2, 2, 1)), Local(steps=6, batch_size=4), np.random.default_rng(0))
+    )
     assert (seen, trained.samples) == (sizes, sum(sizes))
 
 
 def test_a_last_batch_of_one_does_not_break_batchnorm():
     module = nn.Sequential(nn.Flatten(), nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Linear(5, 4))
     network = Network(module, (2, 2, 1), CPU)
-    train(network, samples_of(9, (2, 2, 1)), Local(batch_size=4), np.random.default_rng(0))
+    train(network, Lesson(samples_of(9, (2, 2, 1)), Local(batch_size=4), np.random.default_rng(0)))
     assert network.weights.isfinite().all()
     assert module[2].num_batches_tracked == 2
 
@@ -139,7 +141,7 @@ def test_augmentation_gives_each_image_its_own_shift_and_mirror():
         for top in range(3)
         for left in range(3)
     }
-    batch = augmented(image.expand(300, 2, 3, 2), 1, True, -1, np.random.default_rng(0))
+    batch = moved(image.expand(300, 2, 3, 2), draw_moves(300, 1, True, np.random.default_rng(0)), -1)
     assert {tuple(row) for row in batch.flatten(1).tolist()} == possible
 
 
@@ -149,5 +151,5 @@ def test_resnet18_has_its_size_and_trains(norm, has_statistics):
     network = Network(module, (8, 8, 3), CPU)
     assert len(network.parameters) == 11_173_962 and (len(network.weights) > 11_173_962) == has_statistics
     before = network.weights.clone()
-    train(network, samples_of(5, (8, 8, 3)), Local(batch_size=4, crop=1, flip=True), np.random.default_rng(0))
+    train(network, Lesson(samples_of(5, (8, 8, 3)), Local(batch_size=4, crop=1, flip=True), np.random.default_rng(0)))
     assert network.weights.isfinite().all() and not torch.equal(network.weights, before)

@@ -11,6 +11,7 @@ from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fedsweep.cluster.parcel import Parcel
+from fedsweep.sweep.resources import Resources
 
 if TYPE_CHECKING:
     from fedsweep.results.progress import Progress
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
 class ClientActor:
     """Hosts any of a trial's clients."""
 
-    def __init__(self, use_gpu: bool) -> None:
+    def __init__(self, resources: Resources) -> None:
         import torch
 
         from fedsweep.federation.host import Host
 
         torch.set_num_threads(1)
-        self.host = Host(use_gpu)
+        self.host = Host(resources)
 
     def call(self, method: str, *arguments: Any) -> Any:
         """A bug comes back as text, because the user's own exception classes and source lines are only here."""
@@ -42,14 +43,14 @@ class ClientActor:
 class Driver(tune.Trainable):
     """It holds no core: the client actors do the model work. `config["job"]` is a `Parcel`."""
 
-    def setup(self, config: dict[str, Any], datasets: dict[str, Any]) -> None:
+    def setup(self, config: dict[str, Any], datasets: dict[str, Any], resources: Resources) -> None:
         group = ray.util.get_current_placement_group()
         actors = [
             ClientActor.options(  # type: ignore[attr-defined]
                 num_cpus=bundle["CPU"],
                 num_gpus=bundle.get("GPU", 0),
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
-            ).remote("GPU" in bundle)
+            ).remote(resources.replace(gpu_fraction=bundle.get("GPU", 0)))
             for index, bundle in enumerate(group.bundle_specs)
         ]
         import torch

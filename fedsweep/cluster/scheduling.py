@@ -82,6 +82,8 @@ class _Dispatch(tune.Callback):
         shape = self.shape
         self.ledger.display.note(f"{describe(self.nodes)}; a trial has a driver actor and {shape}")
         bundles: list[dict[str, float]] = [{}] + [{"CPU": shape.cpus, "GPU": shape.gpus}] * shape.actors
+        driver = tune.with_parameters(Driver, datasets=datasets, resources=self.ledger.plan.resources)
+        driver.__qualname__ = "Driver"  # as `ps` and Ray's dashboard show it
         pending = str(2 * self.slots + _ASK_AHEAD)
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -89,7 +91,7 @@ class _Dispatch(tune.Callback):
             suppress(_Leave),
         ):
             tune.run(
-                tune.with_parameters(Driver, datasets=datasets),
+                driver,
                 resources_per_trial=tune.PlacementGroupFactory(bundles),
                 search_alg=_Queue(self),
                 scheduler=self.scheduler,

@@ -7,13 +7,17 @@ statistics and the dashboard off. A local fedsweep run does neither.
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import joblib
+import psutil
 import ray
 
 from fedsweep.errors import InputError
@@ -85,9 +89,14 @@ def local_ray(**options: Any) -> Iterator[None]:
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp"
     # Counted by torch, because Ray also counts GPUs that have no CUDA. A TPU count spares Ray's probe for one.
     options = {"num_cpus": usable_cpus(), "num_gpus": torch.cuda.device_count(), **_QUIET} | options
-    with loopback_only(), tempfile.TemporaryDirectory(prefix="fs", dir=parent, ignore_cleanup_errors=True) as folder:
+    with loopback_only(), ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fs", dir=parent, ignore_cleanup_errors=True))
         try:
+            others = set(psutil.Process().children())
             ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, _temp_dir=folder, **options)
+            [raylet] = (child for child in set(psutil.Process().children()) - others if child.name() == "raylet")
+            watchdog = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(raylet.pid), folder]
+            stack.enter_context(subprocess.Popen(watchdog, stdin=subprocess.PIPE, start_new_session=True))
             yield
         finally:
             ray.shutdown(wait_for_processes=True)

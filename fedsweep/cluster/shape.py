@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from math import ceil, floor
 
 from fedsweep.errors import InputError
-from fedsweep.launcher.memory import check_memory, gpu_bytes, update_bytes
-from fedsweep.sweep.spec import Resources
+from fedsweep.federation.device import gpu_bytes
+from fedsweep.launcher.memory import check_memory, update_bytes
+from fedsweep.sweep.resources import Resources
 from fedsweep.sweep.trial import Trial
 
 _PROCESS_BYTES = 500e6

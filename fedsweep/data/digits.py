@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedsweep.data.cache import cached
 from fedsweep.data.dataset import Data, Dataset
 
 
@@ -11,6 +12,9 @@ class Digits(Dataset):
     name = "digits"
 
     def load(self) -> Data:
+        return cached(self.name, [], self._read)  # importing scikit-learn takes longer than many a trial
+
+    def _read(self) -> Data:
         from sklearn.datasets import load_digits
 
         digits = load_digits()

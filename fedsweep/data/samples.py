@@ -18,7 +18,10 @@ def tensor(array: np.ndarray, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Samples:
-    """The `rows` of `source`, with their `labels`. A model sees `source * scale + offset`; images are NHWC."""
+    """The `rows` of `source`, with their `labels`. A model sees `source * scale + offset`; images are NHWC.
+
+    `background` is what a model sees of a black pixel.
+    """
 
     source: Tensor
     rows: Tensor
@@ -26,6 +29,7 @@ class Samples:
     classes: int
     scale: float = 1.0
     offset: float = 0.0
+    background: float = 0.0
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,4 +63,5 @@ class Samples:
         return replace(self, labels=labels)
 
     def with_features(self, features: Tensor) -> "Samples":
-        return Samples(features, torch.arange(len(features), device=features.device), self.labels, self.classes)
+        rows = torch.arange(len(features), device=features.device)
+        return replace(self, source=features, rows=rows, scale=1.0, offset=0.0)

@@ -8,14 +8,17 @@ import torch
 
 from fedsweep.data.dataset import Data
 from fedsweep.data.samples import Samples, tensor
+from fedsweep.federation.device import choose_device, stack_size
 from fedsweep.federation.layout import Layout, initial_model
 from fedsweep.methods.method import Action, Observation
 from fedsweep.randomness import generator, seeded_torch
+from fedsweep.sweep.resources import Resources
 from fedsweep.sweep.trial import Trial
 from fedsweep.training.network import Network, trainable
 from fedsweep.training.options import Local
-from fedsweep.training.scoring import BATCH, Score, score
-from fedsweep.training.sgd import Trained, train
+from fedsweep.training.scoring import Score, score
+from fedsweep.training.sgd import Lesson, Trained, train
+from fedsweep.training.stack import can_stack, train_stack
 
 Split = Literal["test", "goal", "proxy", "pooled"]
 """`goal` is what a targeted attack makes of the test set, and `pooled` the attackers' own data."""
@@ -43,11 +46,9 @@ class Report:
 class Host:
     """Tensors cross to and from a host as NumPy arrays, which Ray shares without a copy."""
 
-    def __init__(self, use_gpu: bool) -> None:
-        self.device = torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
+    def __init__(self, resources: Resources) -> None:
+        self.resources, self.device = resources, choose_device(resources)
         self._fingerprint: str | None = None
-        if self.device.type == "cuda":
-            torch.backends.cudnn.allow_tf32 = False  # results must match a CPU's up to float32 rounding
 
     def begin(self, trial: Trial, data: Data) -> str:
         """Get ready for a trial, and name the device."""
@@ -61,12 +62,15 @@ class Host:
                     data.classes,
                     data.scale,
                     data.offset,
+                    background=data.offset,
                 )
                 for x, y in ((data.train_x, data.train_y), (data.test_x, data.test_y))
             )
-        self.spec, self.layout = trial.spec, Layout(trial, data.train_y, data.owners)
+        self.trial, self.spec, self.layout = trial, trial.spec, Layout(trial, data.train_y, data.owners)
         module = initial_model(self.spec.model, data.shape, data.classes, self.spec.seed)
         self.network = Network(module, data.shape, self.device)
+        wanted = (self.resources.stack or 2 * (self.device.type == "cuda")) > 1
+        self._stacks = wanted and can_stack(self.network, data.shape)
         return torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu"
 
     def observe(self, weights: np.ndarray, round: int, clients: list[int]) -> list[Observation]:
@@ -82,25 +86,40 @@ class Host:
         return observations
 
     def train(self, weights: np.ndarray, round: int, tasks: list[Task]) -> list[Report]:
-        network, reports = self.network, []
-        for task in tasks:
-            start, local = self._load(weights), task.action.local
-            samples, validation = self._samples(task.client, round)
-            momentum = (
-                torch.zeros_like(network.parameters)
-                if task.momentum is None
-                else tensor(task.momentum, self.device).clone()
-            )
-            trained = train(
-                network, samples, local, generator(self.spec.seed, "sgd", round, task.client), task.action.mu, momentum
-            )
-            seen = None
-            if self.spec.observes:
-                accuracy = score(network, validation).accuracy
-                seen = Observation(trained.loss, accuracy, trained.gradient_norm, _imbalance(samples))
-            kept = momentum.cpu().numpy() if local.keep_momentum and momentum.isfinite().all() else None
-            reports.append(Report(self._change_since(start), trained, seen, kept))
-        return reports
+        network, start = self.network, tensor(weights, self.device)
+        held = [self._samples(task.client, round) for task in tasks]
+        lessons = [self._lesson(task, samples, round) for task, (samples, _) in zip(tasks, held, strict=True)]
+        size = stack_size(self.trial, lessons, self.resources, self.device) if self._stacks else 1
+        order, reports = sorted(range(len(tasks)), key=lambda index: lessons[index].steps), {}
+        for first in range(0, len(order), size):  # clients of like length together, so that few wait
+            members = order[first : first + size]
+            network.load(start)
+            if len(members) == 1:
+                models, outcomes = network.weights[None], [train(network, lessons[members[0]])]
+            else:
+                stack = [lessons[index] for index in members]
+                models, outcomes = train_stack(network, stack, self.resources.cuda_graphs)
+            for index, update, model, trained in zip(
+                members, self._changes(models, start), models, outcomes, strict=True
+            ):
+                seen, velocity = None, lessons[index].velocity
+                if self.spec.observes:
+                    network.weights.copy_(model)
+                    samples, validation = held[index]
+                    seen = Observation(
+                        trained.loss, score(network, validation).accuracy, trained.gradient_norm, _imbalance(samples)
+                    )
+                kept = velocity.cpu().numpy() if velocity is not None and velocity.isfinite().all() else None
+                reports[index] = Report(update, trained, seen, kept)
+        return [reports[index] for index in range(len(tasks))]
+
+    def _lesson(self, task: Task, samples: Samples, round: int) -> Lesson:
+        velocity, rng = None, generator(self.spec.seed, "sgd", round, task.client)
+        if task.action.local.keep_momentum:
+            velocity = torch.zeros_like(self.network.parameters)
+            if task.momentum is not None:
+                velocity.copy_(tensor(task.momentum, self.device))
+        return Lesson(samples, task.action.local, rng, task.action.mu, velocity)
 
     def train_on(
         self, weights: np.ndarray, round: int, split: Split, local: Local, chunks: list[slice]
@@ -109,8 +128,10 @@ class Host:
         updates = []
         for chunk in chunks:
             start = self._load(weights)
-            train(self.network, self._chunk(split, chunk), local, generator(self.spec.seed, "server sgd", round))
-            updates.append(self._change_since(start))
+            train(
+                self.network, Lesson(self._chunk(split, chunk), local, generator(self.spec.seed, "server sgd", round))
+            )
+            updates.append(self._changes(self.network.weights[None], start)[0])
         return updates
 
     def score(self, weights: np.ndarray, split: Split, chunks: list[slice]) -> list[Score]:
@@ -123,7 +144,7 @@ class Host:
         outputs = []
         for model, chunk in jobs:
             self._load(models[model])
-            batches = self._chunk(split, chunk).batches(BATCH)
+            batches = self._chunk(split, chunk).batches(self.network.scoring_batch)
             outputs.append(torch.cat([self.network.logits(x) for x, _ in batches]).cpu().numpy())
         return outputs
 
@@ -139,7 +160,7 @@ class Host:
                 bias.data += tensor(offsets, self.device)
             total = torch.zeros_like(network.gradient)
             with seeded_torch(generator(self.spec.seed, "server gradient", round, chunk.start), self.device):
-                for x, labels in self._chunk(split, chunk).batches(BATCH):
+                for x, labels in self._chunk(split, chunk).batches(self.network.scoring_batch):
                     network.backward(x, labels)
                     total.add_(network.gradient, alpha=len(labels))
             gradients.append(total.cpu().numpy())
@@ -150,9 +171,11 @@ class Host:
             return self._test[chunk] if split == "test" else self.spec.attack.goal(self._test[chunk])
         return self._train[(self.layout.proxy if split == "proxy" else self.layout.pooled)[chunk]]
 
-    def _change_since(self, start: torch.Tensor) -> np.ndarray:
-        self.network.parameters.sub_(start[: len(self.network.parameters)])
-        return self.network.weights.to("cpu", copy=True).numpy()
+    def _changes(self, models: torch.Tensor, start: torch.Tensor) -> np.ndarray:
+        """A row for each model: the change in its parameters, then its statistics as they are."""
+        changes, parameters = models - start, len(self.network.parameters)
+        changes[:, parameters:] = models[:, parameters:]
+        return changes.cpu().numpy()
 
     def _load(self, weights: np.ndarray) -> torch.Tensor:
         loaded = tensor(weights, self.device)

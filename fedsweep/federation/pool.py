@@ -13,10 +13,12 @@ from torch import Tensor
 from fedsweep.data.dataset import Data
 from fedsweep.federation.host import Host, Report, Split, Task
 from fedsweep.methods.method import Observation
+from fedsweep.sweep.resources import Resources
 from fedsweep.sweep.trial import Trial
 from fedsweep.training.options import Local
 from fedsweep.training.scoring import Score
 
+_ON_CPU = Resources(gpu_fraction=0)
 _SCORING_CHUNK = 500  # fixed, so that losses add up in the same order on any number of hosts
 
 
@@ -85,8 +87,8 @@ def balance(costs: Sequence[int], hosts: int) -> list[list[int]]:
 class LocalPool(Pool):
     """Hosts in this process, for debuggers, tests and machines without Ray."""
 
-    def __init__(self, use_gpu: bool = False, size: int = 1) -> None:
-        self.size, self.hosts = size, [Host(use_gpu) for _ in range(size)]
+    def __init__(self, resources: Resources = _ON_CPU, size: int = 1) -> None:
+        self.size, self.hosts = size, [Host(resources) for _ in range(size)]
 
     def begin(self, trial: Trial, data: Data) -> str:
         return ", ".join(sorted({host.begin(trial, data) for host in self.hosts}))

@@ -13,7 +13,7 @@ def run_in_process(ledger: Ledger) -> None:
     if not ledger.has_work():
         return
     check_memory(ledger.queue, psutil.virtual_memory().total, "this machine")
-    pool, threads = LocalPool(use_gpu=ledger.plan.resources.gpu_fraction != 0), torch.get_num_threads()
+    pool, threads = LocalPool(ledger.plan.resources), torch.get_num_threads()
     torch.set_num_threads(1)  # as in an actor: sums split over threads round differently
     try:
         while ledger.has_work():

@@ -36,6 +36,11 @@ class Folder:
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
+    def below(self, name: str) -> str:
+        """The location of something inside it. A URI keeps its options at the end."""
+        place, mark, options = self.location.partition("?") if "://" in self.location else (self.location, "", "")
+        return f"{place.rstrip('/')}/{name}{mark}{options}"
+
     def exists(self, name: str) -> bool:
         return bool(self.fs.get_file_info(self.path(name)).is_file)
 

@@ -64,7 +64,7 @@ def tune(
     folder = Folder(Path("results", f"{plan.name}-search") if out is None else out)
     with _quiet_optuna():
         studies = _studies(planner, search, plan.trials)
-        runs = results_folder(f"{folder.location.rstrip('/')}/runs", plan)
+        runs = results_folder(folder.below("runs"), plan)
         axes = list(dict.fromkeys([*plan.axes, *search.space, "rounds"]))
         with opened(replace(plan, trials=[], axes=axes, report={}), runs, address, in_process, quiet) as ledger:
             ledger.display.note(
@@ -79,7 +79,7 @@ def tune(
     winners = None
     if any(study.best for study in studies):
         folder.write("winners.yaml", winners_file(plan, studies, search.fresh_seeds).encode())
-        winners = f"{folder.location.rstrip('/')}/winners.yaml"
+        winners = folder.below("winners.yaml")
     return Tuned(_candidates(studies), winners, Results(runs.location))
 
 

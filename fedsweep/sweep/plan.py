@@ -18,8 +18,9 @@ from fedsweep.sweep.document import Document, Place, parse, read_file
 from fedsweep.sweep.exclude import read_exclusions
 from fedsweep.sweep.grid import Axes, Entry, Rank, flattened, mapping_at, read_axes, read_grid
 from fedsweep.sweep.resolve import Resolver, blamed
+from fedsweep.sweep.resources import Resources
 from fedsweep.sweep.shipped import locate
-from fedsweep.sweep.spec import Resources, Spec
+from fedsweep.sweep.spec import Spec
 from fedsweep.sweep.trial import Trial
 
 Sweep = str | os.PathLike[str] | Mapping[str, Any]

@@ -1,9 +1,9 @@
-"""The options of one trial, and of the launch that runs them."""
+"""The options of one trial."""
 
 from math import ceil
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from fedsweep.attacks.attack import Attack, NoAttack
 from fedsweep.data.dataset import Dataset, Facts
@@ -102,19 +102,3 @@ class Spec(Options):
                 key,
                 "attack",
             )
-
-
-def _auto(value: Any) -> Any:
-    return None if str(value).lower() == "auto" else value
-
-
-Auto = BeforeValidator(_auto)
-
-
-class Resources(Options):
-    """How trials are run. None, written `auto`, lets fedsweep choose. Nothing here changes a number on a CPU."""
-
-    client_actors: Annotated[PositiveCount | None, Auto] = None
-    gpu_fraction: Annotated[Share | None, Auto] = None
-    autoscaling: Annotated[bool | None, Auto] = None
-    checkpoint_seconds: NonNegative = 30.0

@@ -6,16 +6,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def augmented(x: Tensor, crop: int, flip: bool, background: float, rng: np.random.Generator) -> Tensor:
-    """Each NHWC image cut from a copy padded by `crop` pixels of `background`; with `flip`, half of them mirrored."""
-    samples, height, width, _ = x.shape
-    if flip:
-        mirrored = torch.from_numpy(np.flatnonzero(rng.random(samples) < 0.5)).to(x.device)
-        x = x.index_copy(0, mirrored, x.index_select(0, mirrored).flip(2))
-    if crop:
-        padded = F.pad(x, (0, 0, crop, crop, crop, crop), value=background)
-        corners = rng.integers(2 * crop + 1, size=(samples, 2)).tolist()
-        x = torch.stack(
-            [image[top : top + height, left : left + width] for image, (top, left) in zip(padded, corners, strict=True)]
-        )
-    return x
+def draw_moves(count: int, crop: int, flip: bool, rng: np.random.Generator) -> Tensor:
+    """(count, 3): each image's shift down, its shift right, and whether it is mirrored."""
+    return torch.from_numpy(rng.integers([-crop, -crop, 0], [crop, crop, flip], (count, 3), endpoint=True))
+
+
+def moved(x: Tensor, moves: Tensor, background: float) -> Tensor:
+    """NHWC images after their moves. What comes in from outside an image is `background`."""
+    samples, height, width, channels = x.shape
+    images, rows, columns = (torch.arange(size, device=x.device) for size in (samples, height, width))
+    down, right, mirrored = moves.split(1, dim=1)
+    rows = (rows - down).clamp(-1, height) + 1
+    columns = (torch.where(mirrored > 0, width - 1 - columns, columns) - right).clamp(-1, width) + 1
+    pixels = ((images[:, None] * (height + 2) + rows) * (width + 2))[:, :, None] + columns[:, None, :]
+    framed = F.pad(x, (0, 0, 1, 1, 1, 1), value=background)
+    return framed.view(-1, channels).index_select(0, pixels.view(-1)).view(x.shape)

@@ -12,6 +12,11 @@ def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
 
 
+def for_module(x: Tensor) -> Tensor:
+    """A batch as torch modules take it: images channel-first, though still channel-last in memory."""
+    return x.permute(0, 3, 1, 2) if x.dim() == 4 else x
+
+
 def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
@@ -50,6 +55,7 @@ class Network:
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         self._mode: tuple[bool, bool] | None = None
         self.chain = compile_chain(module, shape) if device.type == "cpu" else None
+        self.scoring_batch = 500 if device.type == "cuda" else 64 if self.chain else 125
         self._unless_not_finite = contextlib.suppress(NotFinite)
 
     def load(self, weights: Tensor) -> None:
@@ -76,12 +82,15 @@ class Network:
         with torch.no_grad():
             return self._forward(x, training=False)
 
-    def _forward(self, x: Tensor, training: bool) -> Tensor:
-        mode = training, training and len(x) > 1  # one sample has no batch statistics, so it uses the running ones
+    def set_mode(self, training: bool, batch: int) -> None:
+        mode = training, training and batch > 1  # one sample has no batch statistics, so it uses the running ones
         if mode != self._mode:
             self._mode = mode
             self.module.train(training)
             for layer in self._batch_norms:
                 layer.train(layer.training and mode[1])
-        logits: Tensor = self.module(x.permute(0, 3, 1, 2) if x.dim() == 4 else x)
+
+    def _forward(self, x: Tensor, training: bool) -> Tensor:
+        self.set_mode(training, len(x))
+        logits: Tensor = self.module(for_module(x))
         return logits

@@ -9,8 +9,6 @@ import torch.nn.functional as F
 from fedsweep.data.samples import Samples
 from fedsweep.training.network import Network
 
-BATCH = 64
-
 
 @dataclass(frozen=True)
 class Score:
@@ -45,7 +43,7 @@ class Score:
 
 
 def score(network: Network, samples: Samples) -> Score:
-    logits, labels = torch.cat([network.logits(x) for x, _ in samples.batches(BATCH)]), samples.labels
+    logits, labels = torch.cat([network.logits(x) for x, _ in samples.batches(network.scoring_batch)]), samples.labels
     right = logits.argmax(1) == labels
     correct, seen = (part.bincount(minlength=samples.classes).cpu().numpy() for part in (labels[right], labels))
     return Score(float(F.cross_entropy(logits.double(), labels, reduction="sum")), correct, seen)
