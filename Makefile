@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+CIFAR10 ?= cifar10
+FASHION_MNIST ?= fashion_mnist
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cluster lint
+.PHONY: demo test test-cluster lint bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/fedsweep launch sweeps/quickstart.yaml
@@ -19,6 +21,16 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Needs Linux and root. See docs/performance.md.
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/speed.py $(CIFAR10) $(FASHION_MNIST)
+	$(BIN)/python benchmarks/scale.py $(CIFAR10)
+	$(BIN)/python benchmarks/aggregation.py
+	$(BIN)/python benchmarks/analysis.py
+
+gpu-check: $(VENV)/installed
+	$(BIN)/python benchmarks/gpu_check.py $(CIFAR10)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -42,7 +42,9 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS")
-    with _joined(address) if address and address != "local" else local_ray():
+    # Ray prints its own account of a lost worker on standard output, whatever `log_to_driver` says.
+    silence = mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None)
+    with silence, _joined(address) if address and address != "local" else local_ray():
         yield
 
 

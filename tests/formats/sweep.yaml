@@ -1,0 +1,6 @@
+# Each numbered folder beside this file is its results in that format. Never write them again.
+name: stored
+base: {model: {name: mlp, hidden: [4]}, clients: 5, malicious: 1, train_size: 200, rounds: 3, attack: scale}
+grid:
+  method: [afl, fedstrategist]
+  local.lr: [0.05]

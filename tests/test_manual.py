@@ -1,0 +1,90 @@
+"""The wheel works outside the checkout, and the manual's examples run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fedsweep
+from fedsweep.sweep.plan import read_plan
+from support import ROOT
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs shell commands with the built wheel in front of the checkout."""
+    target = tmp_path_factory.mktemp("wheel")
+    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", target, ROOT]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    path = os.pathsep.join([str(target / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    def shell(script, folder):
+        environment = os.environ | {"PATH": path, "PYTHONPATH": str(target)}
+        ran = subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    where = shell("python -c 'import fedsweep as a, fedsweep_analysis as b; print(a.__file__, b.__file__)'", "/")
+    assert all(
+        Path(file).is_relative_to(target) and Path(file).with_name("py.typed").exists() for file in where.split()
+    )
+    return shell
+
+
+def test_the_quickstart_ships_and_shows_that_attacks_and_defences_matter(installed, tmp_path):
+    installed("fedsweep launch quickstart --set seed=0 --set method=fedavg,median --in-process", tmp_path)
+    accuracy = fedsweep.status(tmp_path / "results/quickstart").set_index(["attack", "method"]).final_accuracy
+    assert accuracy["none", "fedavg"] > 90 and accuracy["scale x -5", "fedavg"] < 30
+    assert accuracy["scale x -5", "median"] > 70
+
+
+def test_the_tutorial_runs_in_a_folder_that_has_its_own_analysis_py(installed, tmp_path):
+    page = DOCS / "tutorial.md"
+    files = [path for path in (DOCS / "tutorial").iterdir() if path.is_file()]
+    assert sorted(path.read_text() for path in files) == sorted(blocks(page, "python") + blocks(page, "yaml"))
+    for path in files:
+        shutil.copy(path, tmp_path)
+    (tmp_path / "analysis.py").write_text("raise SystemExit('this is not fedsweep')")
+    printed = installed("".join(blocks(page, "sh")), tmp_path)
+    assert re.search(r"\\toprule.*\nnearest & .*\\bottomrule", printed, re.DOTALL)
+    accuracy = fedsweep.status(tmp_path / "results/study").groupby(["attack", "method"]).final_accuracy.mean()
+    assert accuracy["sign_flip", "nearest"] > accuracy["sign_flip", "mean"] + 10
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", DOCS / "sweeps.md"], ids=lambda page: page.name)
+def test_example_sweeps_are_valid(page, tmp_path):
+    (tmp_path / "example.yaml").write_text(blocks(page, "yaml")[0])
+    assert len(read_plan(tmp_path / "example.yaml").trials) > 10
+
+
+def test_example_parts_work(tmp_path):
+    cell = {"__name__": "__main__"}
+    exec("".join(blocks(DOCS / "extending.md", "python")), cell)
+    sweep = {
+        "base": {"rounds": 5, "policy": cell["hard_worker"]},
+        "grid": {"method": [cell["clipped"], cell["Smoothed"]]},
+    }
+    assert (fedsweep.launch(sweep, tmp_path, in_process=True).trials.final_accuracy > 30).all()
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                    page.name,
+                    anchor,
+                )
