@@ -9,7 +9,7 @@ from fedsweep.rules.updates import Updates
 
 def trimmed_mean(updates: Updates, f: int) -> Tensor:
     kept = updates.sorted[f : len(updates) - f]
-    return kept.new_full((len(kept),), 1 / len(kept)) @ kept  # divided first, so that the sum cannot overflow
+    return Updates.of(kept).combination(kept.new_full((len(kept),), 1 / len(kept)))  # a plain sum could overflow
 
 
 class TrimmedMean(TolerantRule):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _CHUNK_FLOATS = 2**16
+_SPARSE = 4  # with more weights than this for each update, a matrix product is faster than a loop over them
 _CANCELLATION = 1e-7
 
 
@@ -39,6 +40,11 @@ class Updates:
     @cached_property
     def gram(self) -> Tensor:
         """(n, n) inner products. In float64, like all that derives from it, so that no float32 update overflows it."""
+        if self._array is not None:
+            from fedsweep.rules.compiled.sums import lower_gram
+
+            lower = torch.from_numpy(lower_gram(self._array))
+            return lower.tril() + lower.tril(-1).T
         total = self.matrix.new_zeros((len(self), len(self)), dtype=torch.float64)
         for chunk in self.matrix.split(max(256, _CHUNK_FLOATS // len(self)), dim=1):
             wide = chunk.double()
@@ -71,30 +77,46 @@ class Updates:
     @cached_property
     def sorted(self) -> Tensor:
         """(n, d), each coordinate ascending."""
-        if not self._compilable:
+        if self._array is None:
             return self.matrix.sort(dim=0).values
         from fedsweep.rules.compiled.sorting import network, sort_columns
 
-        matrix = self.matrix.contiguous().numpy()
-        out = np.empty_like(matrix)
-        sort_columns(matrix, network(len(self)), out)
+        out = np.empty_like(self._array)
+        sort_columns(self._array, network(len(self)), out)
         return torch.from_numpy(out)
 
     def distances_to(self, point: Tensor) -> Tensor:
         """(n,) in float64, from a (d,) point."""
-        if not self._compilable:
+        if self._array is None:
             return (self.matrix.double() - point).norm(dim=1)
-        from fedsweep.rules.compiled.distances import distances
+        from fedsweep.rules.compiled.sums import distances
 
-        return torch.from_numpy(distances(self.matrix.contiguous().numpy(), point.to(self.matrix).contiguous().numpy()))
+        return torch.from_numpy(
+            distances(self._array, point.to(self.matrix).expand(self._array.shape[1]).contiguous().numpy())
+        )
 
     def combination(self, weights: Tensor) -> Tensor:
         """The sum of the updates times the (n,) `weights`, or one such sum for each row of (m, n) weights."""
-        return weights.to(self.matrix) @ self.matrix
+        weights = weights.to(self.matrix)
+        if self._array is None or weights.requires_grad or (weights.dim() > 1 and self._dense(weights)):
+            return weights @ self.matrix
+        from fedsweep.rules.compiled.sums import combine
 
-    @property
-    def _compilable(self) -> bool:
-        return self.matrix.is_cpu and self.matrix.dtype in (torch.float32, torch.float64)
+        rows = np.ascontiguousarray(weights.numpy()).reshape(-1, weights.shape[-1])
+        if rows.shape[1] != len(self):  # the compiled loop checks no bounds
+            raise ValueError(f"expected one weight for each of {len(self)} updates, got {rows.shape[1]}")
+        out = np.empty((len(rows), self._array.shape[1]), self._array.dtype)
+        combine(self._array, rows, out)
+        return torch.from_numpy(out if weights.dim() > 1 else out[0])
+
+    def _dense(self, weights: Tensor) -> bool:
+        return int(weights.count_nonzero()) > _SPARSE * len(self)
+
+    @cached_property
+    def _array(self) -> np.ndarray | None:
+        """The matrix for the compiled loops, where they can take it."""
+        suits = self.matrix.is_cpu and self.matrix.dtype in (torch.float32, torch.float64)
+        return self.matrix.contiguous().numpy() if suits and not self.matrix.requires_grad else None
 
 
 def finite_rows(matrix: Tensor) -> Tensor:

@@ -53,6 +53,16 @@ def test_compiled_algebra_agrees_with_numpy(seed, n, d, dtype):
     assert np.array_equal(matrix.sorted, np.sort(x, axis=0))
     assert np.allclose(matrix.distances_to(matrix.matrix[0]), cdist(x, x[:1])[:, 0], rtol=1e-12)
     assert np.allclose(matrix.gram, x.astype(float) @ x.T.astype(float), rtol=1e-12, atol=1e-9)
+    weights = normal(seed + 1, 3, n).clip(min=0)
+    assert np.allclose(matrix.combination(torch.from_numpy(weights)), weights @ x, atol=1e-4)
+    assert np.allclose(matrix.combination(torch.from_numpy(weights[0])), weights[0] @ x, atol=1e-4)
+
+
+def test_a_type_that_is_not_compiled_gives_the_same():
+    half = torch.from_numpy(normal(0, 9, 50)).half()
+    for rule in "median", "multi_krum", "centered_clipping":
+        expected = fedsweep.aggregate(rule, half.float(), f=2)
+        torch.testing.assert_close(fedsweep.aggregate(rule, half, f=2).float(), expected, atol=2e-3, rtol=0)
 
 
 @given(seeds, st.integers(1, 30))

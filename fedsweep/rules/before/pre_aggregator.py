@@ -31,4 +31,4 @@ class PreAggregator(Component):
 def clipped(updates: Updates, radius: Callable[[Tensor], float]) -> Updates:
     """To the radius that their (n,) norms give."""
     norms = updates.distances_to(torch.zeros_like(updates.matrix[0]))  # one pass, where `norms` takes a Gram matrix
-    return replace(updates, matrix=updates.matrix * clipping(norms, radius(norms)).to(updates.matrix)[:, None])
+    return replace(updates, matrix=updates.combination(clipping(norms, radius(norms)).diag()))

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from fedsweep.kernels.compiler import kernel
+from fedsweep.rules.compiled.compiler import compiled
 
 _WIDTH = 128  # columns sorted together: a hundred rows of them fit the first-level cache
 
@@ -20,7 +20,7 @@ def network(n: int) -> np.ndarray:
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-@kernel()
+@compiled
 def sort_columns(matrix: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
     n, d = matrix.shape
     block = np.zeros((n, _WIDTH), matrix.dtype)
