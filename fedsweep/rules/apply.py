@@ -100,9 +100,10 @@ def step_from_finite(rule: Rule, updates: Updates, server: Server) -> Tensor:
         step = rule.aggregate(updates, server).step
         if step.sum().isfinite():
             return step
-    finite = finite_rows(updates.matrix)
-    if not finite.any():
+    if not updates.combination(updates.sizes).sum().isfinite():  # one pass over the updates, where `finite_rows` is two
+        updates = updates[finite_rows(updates.matrix)]
+    if not len(updates):
         raise InputError("no update is finite")
-    decision = rule.decide(updates if finite.all() else updates[finite], server)
+    decision = rule.decide(updates, server)
     assert decision is not None
     return decision.step
