@@ -13,9 +13,9 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest
 
-# Needs Linux, root, iproute2 and rclone 1.65 or later.
+# Needs Linux, root, iproute2 and SeaweedFS's `weed` (conda-forge: seaweedfs).
 test-cluster: $(VENV)/installed
-	$(BIN)/pytest -m cluster
+	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -26,6 +26,7 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/speed.py $(CIFAR10) $(FASHION_MNIST)
 	$(BIN)/python benchmarks/scale.py $(CIFAR10)
+	$(BIN)/python benchmarks/corners.py $(CIFAR10)
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/analysis.py
 

@@ -4,6 +4,7 @@ python benchmarks/scale.py CIFAR10 [PART ...]
 """
 
 import argparse
+import contextlib
 import os
 import tempfile
 import time
@@ -51,7 +52,7 @@ def trials(folder, cifar):
 
 
 def overhead(folder, cifar):
-    """The share of two trials' time, one after the other on both cores, that is outside their rounds."""
+    """The share of the time from the first trial's end to the last's that is outside their rounds."""
     sweep = {
         "base": workloads.REFERENCE | {"dataset": cifar, "rounds": 12},
         "grid": {"seed": [0, 1, 2]},
@@ -78,7 +79,14 @@ def clients(folder, cifar):
         "grid": [{"clients": 50, "train_size": 2500}, {"clients": 1000}],
         "resources": {"client_actors": 2},
     }
-    measure.fedsweep("launch", measure.sweep_file(folder, sweep), "--out", out := folder / "out")
+    out, spilled = folder / "out", set()
+
+    def look_for_spills(_):
+        with contextlib.suppress(OSError):
+            spilled.update(Path(tempfile.gettempdir()).glob("fs*/session_*/ray_spilled_objects*/*"))
+
+    measure.fedsweep("launch", measure.sweep_file(folder, sweep), "--out", out, watch=look_for_spills)
+    print(f"files spilled from the object store: {len(spilled)}")
     rounds = pd.read_parquet(out / "rounds").merge(pd.read_parquet(out / "trials")[["trial_id", "clients"]])
     for count, seconds in rounds.groupby("clients").seconds.median().items():
         print(f"50 of {count} clients, with 50 images each: {1000 * seconds:.0f} ms a round")

@@ -225,11 +225,13 @@ def test_scaling_and_imputation_are_fitted_on_training_rows_only(table, tmp_path
         CSV.replace(",", "\t"),
         "\ufeffTrial 7 export\n\n" + CSV.replace("\n", "\r\n\r\n"),
         CSV.replace("dose,sex,diagnosis", " Dose , SEX ,Diagnosis ").replace("ill", "Ill ", 3),
+        CSV.replace("Mayo", "\uff2dayo.", 1),
+        "".join(",".join(reversed(line.split(","))) + "\n" for line in CSV.splitlines()),
         CSV.replace("\n", ",,\n") + ",,,,\n",
         CSV.replace(",1007.25,", ',"1,007.25",'),
         CSV.replace(ROWS[9], ROWS[9] + "\n" + CSV.splitlines()[0]),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_table_as_spreadsheets_save_it_is_the_same_data(table, variant):
     assert load(table(variant)).facts == load(table(CSV)).facts

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from fedsweep.errors import InputError
@@ -202,6 +203,11 @@ def test_labels_show_what_tells_siblings_apart(plan):
     assert column(planned, "method") == ["krum", "krum(f=2)", "fedprox", "1.50"]
     planned = plan("grid: {heterogeneity: [10, 0.5, {name: dirichlet, concentration: 0.5, balanced: true}]}")
     assert column(planned, "heterogeneity") == ["10", "0.5", "0.5(balanced=true)"]
+
+
+def test_python_sequences_are_axes():
+    planned = read_plan({"grid": {"seed": range(2), "local": {"lr": np.array([0.1, 1])}, "method": ("mean",)}})
+    assert column(planned, "seed") == [0, 0, 1, 1] and column(planned, "local.lr") == [0.1, 1] * 2
 
 
 def test_set(plan):

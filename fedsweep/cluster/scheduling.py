@@ -26,11 +26,11 @@ _ASK_AHEAD = 16  # trials that wait for nodes, which is what makes an autoscaler
 
 def run_on_ray(ledger: Ledger, address: str | None) -> None:
     resources = ledger.plan.resources
-    with connected(address), _quiet_tune():
+    with connected(address) as private, _quiet_tune():
         ledger.interrupts.listen()
         needed = ledger.plan.data if ledger.waves else {str(trial.facts.fingerprint) for trial in ledger.queue}
         datasets = {fingerprint: ray.put(ledger.plan.data[fingerprint]) for fingerprint in needed}
-        can_grow = nodes.has_autoscaler() if resources.autoscaling is None else resources.autoscaling
+        can_grow = not private and (nodes.has_autoscaler() if resources.autoscaling is None else resources.autoscaling)
         while ledger.has_work():  # again only if the cluster has shrunk below what a trial holds
             gpu_memory = nodes.gpu_memory() if resources.gpu_fraction is None else None
             shape = choose_shape(ledger.queue, resources, nodes.live_nodes(), gpu_memory, can_grow)

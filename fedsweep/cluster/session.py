@@ -34,18 +34,22 @@ def environment(**variables: str) -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """The Ray that this process is in already, or the cluster at `address` or `RAY_ADDRESS`, or a private local one."""
+def connected(address: str | None) -> Iterator[bool]:
+    """The Ray that this process is in already, or the cluster at `address` or `RAY_ADDRESS`, or a private local one.
+
+    Gives whether it is private.
+    """
     if ray.is_initialized():
         if address:
             raise InputError(f"this process is already connected to Ray; drop the address {address!r} to use that one")
-        yield
+        yield False
         return
     address = address or os.environ.get("RAY_ADDRESS")
     # Ray prints its own account of a lost worker on standard output, whatever `log_to_driver` says.
     silence = mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None)
-    with silence, _joined(address) if address and address != "local" else local_ray():
-        yield
+    private = address in (None, "", "local")
+    with silence, local_ray() if private else _joined(str(address)):
+        yield private
 
 
 def usable_cpus() -> int:

@@ -1,6 +1,7 @@
 """From a user's samples and labels to `Data`: classes, a test split, and scaling that sees training data only."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -95,8 +96,13 @@ def held_out(y: np.ndarray, share: float, purpose: str) -> np.ndarray:
     return mask
 
 
+def meaning(text: str) -> str:
+    """What is left of a name without its case, spacing, Unicode form and any full stop at its end."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
 def _encode(values: Sequence[Any] | np.ndarray, where: Callable[[int], str], what: str) -> tuple[np.ndarray, list[str]]:
-    """Numbers in their order, then names in theirs. `Cat` is `cat `, and `1.0` is `1`."""
+    """Numbers in their order, then names in theirs. `1.0` is `1`."""
     distinct, inverse = np.unique(np.asarray(values).astype(str), return_inverse=True)
     names = [re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(name.split())) for name in distinct.tolist()]
     for index, name in enumerate(names):
@@ -104,10 +110,10 @@ def _encode(values: Sequence[Any] | np.ndarray, where: Callable[[int], str], wha
             raise InputError(
                 f"{where(int(np.argmax(inverse == index)))}: the {what} is missing; fill it in or delete the row"
             )
-    shown = {name.casefold(): name for name in names}
+    shown = {meaning(name): name for name in names}
     keys = sorted(shown, key=lambda key: (0, int(key), "") if re.fullmatch(r"-?\d+", key) else (1, 0, key))
     number = {key: index for index, key in enumerate(keys)}
-    return np.array([number[name.casefold()] for name in names], np.int64)[inverse], [shown[key] for key in keys]
+    return np.array([number[meaning(name)] for name in names], np.int64)[inverse], [shown[key] for key in keys]
 
 
 def _standardised(x: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

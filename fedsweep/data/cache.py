@@ -14,7 +14,7 @@ from fedsweep.data.dataset import Data, cache_folder
 
 _ARRAYS = ("train_x", "train_y", "test_x", "test_y", "owners")
 _OTHERS = ("classes", "scale", "offset", "class_names", "scaling")
-_DECODER_VERSION = 2  # raise it when a loader reads the same files differently
+_DECODER_VERSION = 3  # raise it when a loader reads the same files differently
 
 
 def cached(recipe: str, files: Iterable[Path], decode: Callable[[], Data]) -> Data:

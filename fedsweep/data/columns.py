@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import pandas as pd
 
+from fedsweep.data.assemble import meaning
 from fedsweep.errors import InputError
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "-", "#n/a")
@@ -20,18 +21,22 @@ def features(
     decimal: str | None,
     where: Callable[[int], str],
 ) -> tuple[np.ndarray, list[str]]:
-    """(rows, features) and their names. An empty number becomes its column's median; text becomes one-hot."""
+    """(rows, features) and their names, in sorted order.
+
+    An empty number becomes its column's median; text becomes one-hot.
+    """
     numeric = [name for name in table if name not in text_columns and _holds_numbers(table[name])]
     written = [table[name] for name in numeric if not pd.api.types.is_numeric_dtype(table[name])]
     decimal = decimal or _decimal_mark(written, where)
     columns: dict[str, np.ndarray] = {}
-    for name in map(str, table):
+    for name in sorted(map(str, table)):
         if name in numeric:
             values = _numbers(table[name], decimal, where)
             known = values[train & ~np.isnan(values)]
             columns[name] = np.where(np.isnan(values), np.median(known) if len(known) else 0, values)
             continue
-        words = table[name].astype(str).fillna("").str.casefold().str.replace(r"\s+", " ", regex=True)
+        words = table[name].astype(str).fillna("")
+        words = words.map({word: meaning(word) for word in words.unique()})
         categories = sorted(set(words[train]))
         if len(categories) > min(_MOST_CATEGORIES, max(20, train.sum() // 2)):
             raise InputError(

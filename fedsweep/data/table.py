@@ -42,12 +42,12 @@ class Table(OwnFiles):
 
         # `label: diagnosis` is an easy slip for `label_column: diagnosis`, and can mean nothing else.
         wanted = [tidy(self.label_column)] if self.label_column else [tidy(self.label or ""), *_LABEL_NAMES]
-        sheets = [read_sheet(path, wanted) for path in paths]
+        owner = tidy(self.client_column or "")
+        sheets = [read_sheet(path, [*wanted, owner]) for path in paths]
         for path, sheet in zip(paths, sheets, strict=True):
             if sheet.empty:
                 raise InputError(f"{path}: there are no rows under the header")
         target = self._label_column(sheets[0], wanted)
-        owner = tidy(self.client_column or "")
         ignored, texts = ([tidy(name) for name in names] for names in (self.ignore_columns, self.text_columns))
         for name in filter(None, [owner, *ignored, *texts]):
             if name not in sheets[0]:

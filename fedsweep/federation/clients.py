@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,7 +66,7 @@ def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
     kept = {turn.client: state.momentum[turn.client].numpy() for turn, _ in jobs if turn.client in state.momentum}
     tasks = [Task(turn.client, action, kept.get(turn.client)) for turn, action in jobs]
     reports = pool.train(state.weights, state.round, tasks, costs)
-    sent = torch.empty((len(jobs), len(state.weights)), dtype=torch.float32)
+    sent = _empty_matrix(len(jobs), len(state.weights))
     for (turn, _), report, row in zip(jobs, reports, sent.numpy(), strict=True):
         row[:], turn.trained = report.update, report.trained
         if report.seen:
@@ -73,6 +74,12 @@ def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
         if report.momentum is not None:
             state.momentum[turn.client] = torch.tensor(report.momentum)
     return sent
+
+
+def _empty_matrix(rows: int, columns: int) -> Tensor:
+    """NumPy asks for huge pages, which fill several times faster. A fixed alignment keeps BLAS's rounding fixed."""
+    room = np.empty(rows * columns + 16, np.float32)
+    return torch.from_numpy(room[-room.ctypes.data % 64 // 4 :][: rows * columns]).view(rows, columns)
 
 
 def forge(

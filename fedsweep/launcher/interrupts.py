@@ -31,9 +31,9 @@ class Interrupts:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._stopping or self._at_once:
+        again, self._stopping = self._stopping, True
+        if again or self._at_once:
             raise KeyboardInterrupt
-        self._stopping = True
 
     def check(self) -> None:
         if self._stopping:

@@ -25,7 +25,7 @@ class Folder:
         self.location = os.fspath(location)
         if "://" in self.location:
             try:
-                self.fs, root = pyarrow.fs.FileSystem.from_uri(self.location)
+                self.fs, root = pyarrow.fs.FileSystem.from_uri(_in_one_request(self.location))
             except (pa.ArrowException, OSError) as error:
                 raise InputError(f"{self.location}: cannot open this URI: {error}") from None
         else:
@@ -119,6 +119,11 @@ class Folder:
     def delete(self, name: str) -> None:
         with self.writing(name):
             self.fs.delete_file(self.path(name))
+
+
+def _in_one_request(uri: str) -> str:
+    """By default pyarrow writes even a small S3 object as a multipart upload, which takes three."""
+    return f"{uri}{'&' if '?' in uri else '?'}allow_delayed_open=true" if uri.startswith("s3://") else uri
 
 
 def _replace(target: Path, data: bytes) -> None:

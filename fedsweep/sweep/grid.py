@@ -9,6 +9,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedsweep.errors import unknown
 from fedsweep.options import is_reference, text
 from fedsweep.sweep import limits
@@ -51,16 +53,21 @@ def flattened(section: Any, place: Place) -> Iterator[tuple[str, Any, Place]]:
                 raise (place / key).error(f"unknown key {key!r}; did you mean 'local.{key}'?")
             raise (place / key).error(unknown("key", key, Spec.options()))
         if key == "local" and isinstance(value, Mapping):
-            yield from ((f"local.{option}", item, place / key / option) for option, item in value.items())
+            yield from (
+                (f"local.{option}", _anchored(item, place.document.folder), place / key / option)
+                for option, item in value.items()
+            )
         else:
             yield key, _anchored(value, place.document.folder), place / key
 
 
 def _anchored(value: Any, folder: Path) -> Any:
-    """With the paths of plug-in files taken as relative to `folder`."""
+    """As plain data, with the paths of plug-in files taken as relative to `folder`."""
     if isinstance(value, Mapping):
         return {key: item if key == "label" else _anchored(item, folder) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, np.ndarray | np.generic):  # from Python, such as np.logspace(-3, -1, 3)
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
         return [_anchored(item, folder) for item in value]
     if is_reference(value) and ".py:" in value:
         return os.path.normpath(folder / Path(value).expanduser())
@@ -77,7 +84,7 @@ def read_axes(section: Any, place: Place, rank: Rank) -> Axes:
             continue
         if value is None or value == []:
             raise where.error("this axis is empty; give it at least one value, or remove it")
-        values = list(value) if isinstance(value, list | tuple | range) else [value]
+        values = value if isinstance(value, list) else [value]
         axes[key] = [Entry(key, item, where / index, rank) for index, item in enumerate(values)]
     return axes
 
