@@ -88,6 +88,8 @@ def flwr_cases(x, f):
         "bulyan": strategy.Bulyan(num_malicious_nodes=f),
         "mean": strategy.FedAvg(),
     }
+    if n * n * d > 5e9:  # it runs Krum n - 2f times
+        del strategies["bulyan"]
     for rule, server in strategies.items():
         call = partial(server.aggregate_train, 1)
         yield Case(rule, messages, call, lambda out: np.concatenate(out[0].to_numpy_ndarrays()))

@@ -5,16 +5,18 @@ import json
 import pandas as pd
 import pytest
 import torch
+from ruamel.yaml import YAML
 from torch import nn
 
 from fedsweep import InputError
+from fedsweep.attacks.attack import Attack
 from fedsweep.federation.pool import LocalPool
 from fedsweep.federation.round import Federation
 from fedsweep.federation.state import State
+from fedsweep.methods.method import Method
 from fedsweep.models.mlp import Mlp
-from fedsweep.options import OptionError
 from fedsweep.rules.rule import Rule
-from support import play, trial_and_data
+from support import ROOT, play, trial_and_data
 
 LEARNS = {"rounds": 10, "train_size": 1200, "heterogeneity": "iid", "local.lr": 0.1}
 NNM_ADAM = {"name": "trimmed_mean", "before": ["nnm"], "server": "adam"}
@@ -188,6 +190,10 @@ def test_batch_norm_statistics_follow_the_data_and_stay_valid(method, monkeypatc
         ({"attack": {"name": "ipm", "start": 5, "stop": 4}}, "must not come before"),
         ({"attack": {"name": "adaptive", "tries": ["backdoor"]}}, "drop backdoor"),
         ({"dropout": 1}, "less than 1"),
+        ({"attack": {"name": "backdoor", "target": 10}}, "classes are 0 to 9"),
+        ({"attack": {"name": "backdoor", "size": 9}}, "does not fit"),
+        ({"heterogeneity": {"name": "classes", "k": 1}}, "must be 2 to 10"),
+        ({"heterogeneity": {"name": "classes", "k": 11}}, "must be 2 to 10"),
     ],
 )
 def test_refused_before_launch(base, message):
@@ -195,15 +201,8 @@ def test_refused_before_launch(base, message):
         trial_and_data(**base)
 
 
-@pytest.mark.parametrize(
-    ("base", "message"),
-    [
-        ({"attack": {"name": "backdoor", "target": 10}}, "classes are 0 to 9"),
-        ({"attack": {"name": "backdoor", "size": 9}}, "does not fit"),
-        ({"heterogeneity": {"name": "classes", "k": 1}}, "must be 2 to 10"),
-        ({"heterogeneity": {"name": "classes", "k": 11}}, "must be 2 to 10"),
-    ],
-)
-def test_refused_for_the_data(base, message):
-    with pytest.raises((InputError, OptionError), match=message):
-        run(**base)
+def test_the_robustness_sweep_has_every_method_and_attack():
+    grid = YAML(typ="safe").load(ROOT / "sweeps" / "robustness.yaml")["grid"]
+    for key, kind in ("method", Method), ("attack", Attack):
+        shipped = {name for name, part in kind.catalogue().items() if part.__module__.startswith(kind.packages)}
+        assert {kind.model_validate(entry).name for entry in grid[key]} == shipped
