@@ -144,12 +144,14 @@ class _Dispatch(tune.Callback):
         if now - self.watched_at < _WATCH_SECONDS:
             return True
         self.watched_at, self.nodes = now, nodes.live_nodes()
+        fits = self.shape.room(self.nodes) >= self.shape.actors
         if self.ledger.tally.running:
             self.busy_at = now
         elif now - self.busy_at > _WAIT_NOTE_SECONDS:
             self.busy_at = now
-            self.ledger.display.note(f"waiting for room for {self.shape}; the cluster has {describe(self.nodes)}")
-        return self.can_grow or self.shape.room(self.nodes) >= self.shape.actors
+            what = "actors to start, or for other jobs to make room" if fits else f"room for {self.shape}"
+            self.ledger.display.note(f"waiting for {what}; the cluster has {describe(self.nodes)}")
+        return self.can_grow or fits
 
 
 class _Queue(Searcher):

@@ -37,8 +37,10 @@ class Function(Component):
         return type(self).function(**values)
 
 
-def _as_tensor(value: Any) -> Any:
-    return torch.tensor(value) if isinstance(value, np.ndarray) else value
+def _like(given: Tensor, result: Any) -> Any:
+    """An array or tensor of floats, in the type of `given`. Anything else is left for the round to name."""
+    result = torch.tensor(result) if isinstance(result, np.ndarray) else result
+    return result.to(given) if isinstance(result, Tensor) and result.is_floating_point() else result
 
 
 class RuleFunction(Function, Rule):
@@ -54,7 +56,9 @@ class RuleFunction(Function, Rule):
             f=lambda: self.f_used(updates, server),
         )
         return (
-            result if isinstance(result, Aggregate) else Aggregate(_as_tensor(result), f=self.f_used(updates, server))
+            result
+            if isinstance(result, Aggregate)
+            else Aggregate(_like(updates.matrix, result), f=self.f_used(updates, server))
         )
 
     def f_used(self, updates: Updates, server: Server) -> int | None:
@@ -76,7 +80,7 @@ class AttackFunction(Function, Attack):
         result = self.call(
             own=known.own.clone, honest=known.honest.clone, memory=lambda: known.memory, rng=lambda: known.rng
         )
-        return _as_tensor(result)
+        return _like(known.own, result)
 
 
 class PolicyFunction(Function, Policy):

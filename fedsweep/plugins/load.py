@@ -94,7 +94,7 @@ def _adapted(kind: type[Component], function: Any, name: str) -> type[Function]:
             )
         fields[p.name] = _annotation(p), ... if p.default is p.empty else p.default
     made: Any = create_model(name, __base__=adapter, **fields)
-    made.function, made.arguments = function, arguments
+    made.function, made.arguments, made.breaks = function, arguments, getattr(function, "breaks", ())
     return made
 
 

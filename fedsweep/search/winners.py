@@ -51,6 +51,7 @@ def winners_file(plan: Plan, studies: list[MethodStudy], fresh_seeds: int) -> st
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.representer.ignore_aliases = lambda _: True
+    yaml.width = 1000
     yaml.dump(sweep, stream)
     return f"# The winners of the search, on seeds that it did not see.\n{stream.getvalue()}"
 
