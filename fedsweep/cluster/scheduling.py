@@ -9,11 +9,12 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
 from fedsweep.cluster import nodes
 from fedsweep.cluster.actors import Driver
+from fedsweep.cluster.forgetful import Forgetful
 from fedsweep.cluster.parcel import Parcel
 from fedsweep.cluster.session import connected, environment
 from fedsweep.cluster.shape import Shape, choose_shape, describe, trials_at_once
@@ -62,8 +63,8 @@ class _Leave(Exception):
     """Ends Tune's loop. Tune stops its actors on any `Exception`, and skips the summary that nobody reads."""
 
 
-class _Dispatch(tune.Callback):
-    """One run of Tune, with trials of one shape."""
+class _Dispatch(TrialProgressCallback):
+    """One run of Tune, with trials of one shape. It takes the place of Tune's own progress, which keeps every trial."""
 
     def __init__(self, ledger: Ledger, shape: Shape, can_grow: bool) -> None:
         self.ledger, self.shape, self.can_grow = ledger, shape, can_grow
@@ -72,7 +73,7 @@ class _Dispatch(tune.Callback):
         self.interrupted = False
         self.watched_at = self.busy_at = time.monotonic()
         self.nodes = nodes.live_nodes()
-        self.scheduler = _Forgetful(keep=self.slots if ledger.waves else 0)
+        self.scheduler = Forgetful(keep=self.slots if ledger.waves else 0)
 
     @property
     def slots(self) -> int:
@@ -124,6 +125,9 @@ class _Dispatch(tune.Callback):
         if progress.status != "running":
             del self.jobs[trial.trial_id]
 
+    def on_trial_complete(self, **_: Any) -> None:
+        """Its last result said so."""
+
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         """A driver reports bugs as results, so this is a lost process or node."""
         if trial.trial_id in self.jobs:
@@ -166,33 +170,6 @@ class _Queue(Searcher):
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         """The ledger has it already."""
-
-    def save(self, checkpoint_path: str) -> None:
-        """The store is the checkpoint."""
-
-
-class _Forgetful(FIFOScheduler):
-    """Tune keeps every ended trial and walks through them all at each step. Dropping them keeps long sweeps flat."""
-
-    def __init__(self, keep: int) -> None:
-        """Up to `keep` drivers stay when no trial is waiting, as between the waves of a search."""
-        super().__init__()
-        self.keep = keep
-        self.controller: Any = None
-
-    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        if self.controller is None:
-            self.controller = tune_controller._tune_controller
-            self.controller._actor_cache.increase_max(trial.placement_group_factory, self.keep)
-
-    def forget_ended(self) -> None:
-        controller = self.controller
-        for ended in (controller._stopped_trials, controller._failed_trials) if controller else ():
-            for trial in [trial for trial in ended if trial not in controller._trial_to_actor]:
-                ended.remove(trial)
-                controller._trials.remove(trial)
-                controller._trials_to_cache.discard(trial)
-                controller._trial_metadata.pop(trial.trial_id, None)
 
     def save(self, checkpoint_path: str) -> None:
         """The store is the checkpoint."""
