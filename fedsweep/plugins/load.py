@@ -67,6 +67,10 @@ def _component_class(kind: type[Component], origin: Origin, target: Any = None) 
     return _CLASSES[key]
 
 
+def _subclass(name: str, bases: tuple[type[Component], ...], **fields: Any) -> Any:
+    return create_model(name, __base__=bases, __module__=__name__, **fields)
+
+
 def _target(origin: Origin) -> Any:
     try:
         return origin.load()
@@ -93,7 +97,7 @@ def _adapted(kind: type[Component], function: Any, name: str) -> type[Function]:
                 f"{name} has a parameter `{p.name}`, a name that fedsweep uses for a {kind.kind}; rename it"
             )
         fields[p.name] = _annotation(p), ... if p.default is p.empty else p.default
-    made: Any = create_model(name, __base__=adapter, **fields)
+    made = _subclass(name, (adapter,), **fields)
     made.function, made.arguments, made.breaks = function, arguments, getattr(function, "breaks", ())
     return made
 

@@ -24,7 +24,7 @@ class Timetable:
 
         shape = self.steps, len(lessons), max(lesson.batch_size for lesson in lessons)
         rows, shares, moves = np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros((*shape, 3), np.int64)
-        rates, counted = np.tile(np.float32(_RESTING), (*shape[:2], 1)), np.zeros(shape[:2], np.float32)
+        rates, counted = np.tile(np.array(_RESTING, np.float32), (*shape[:2], 1)), np.zeros(shape[:2], np.float32)
         first_row = 0
         for client, lesson in enumerate(lessons):
             step, place = np.divmod(np.arange(lesson.length), lesson.batch_size)
