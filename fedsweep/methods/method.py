@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator
 from torch import Tensor
 
 from fedsweep.methods.finetune import Finetune
 from fedsweep.methods.server import Server, Setting
-from fedsweep.options import Component
+from fedsweep.options import Component, Switchable
 from fedsweep.rules.after.optimiser import Optimiser
 from fedsweep.rules.before.pre_aggregator import PreAggregator
 from fedsweep.rules.updates import Updates
@@ -65,10 +64,6 @@ class Aggregate:
         )
 
 
-def _unless_off(value: Any) -> Any:
-    return None if value is False or (isinstance(value, str) and value.lower() == "none") else value
-
-
 class Method(Component):
     """Callers use `check` and `decide`, which add `before`, `server` and `finetune` to a subclass's own hooks."""
 
@@ -81,8 +76,8 @@ class Method(Component):
     """Whether clients measure an `Observation` for `act`."""
 
     before: tuple[PreAggregator, ...] = ()
-    server: Annotated[Optimiser | None, BeforeValidator(_unless_off)] = None
-    finetune: Annotated[Finetune | None, BeforeValidator(_unless_off)] = None
+    server: Annotated[Optimiser | None, Switchable] = None
+    finetune: Annotated[Finetune | None, Switchable] = None
 
     def require(self, setting: Setting) -> None:
         """Raise `OptionError` if `aggregate` cannot work in this setting."""

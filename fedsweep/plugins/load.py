@@ -58,9 +58,7 @@ def _component_class(kind: type[Component], origin: Origin, target: Any = None) 
             raise OptionError(
                 f"{origin.attribute} is a {type(target).__name__}; name a subclass of fedsweep.{kind.__name__}"
             )
-        made: Any = create_model(
-            origin.attribute, __base__=(Plugged, base), __doc__=target.__doc__, __module__=__name__
-        )
+        made = _subclass(origin.attribute, (Plugged, base), __doc__=target.__doc__)
         made.name = (vars(base).get("name") if base is target else None) or origin.attribute
         made.plugged_as, made.origin = kind, origin
         _CLASSES[key] = made

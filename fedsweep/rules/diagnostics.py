@@ -12,10 +12,13 @@ class Diagnostics(NamedTuple):
 
 
 def diagnose(updates: Updates) -> Diagnostics:
-    """The population variance of the norms, the mean cosine over pairs (0 for one update), and the norm of the mean."""
-    n, cosines = len(updates), updates.cosines
+    """The population variance of the norms, the mean cosine over pairs (0 for one update), and the norm of the mean.
+
+    The cosines of all pairs add up to the squared norm of the directions' sum, less one for each direction. That takes
+    n x d work where a Gram matrix takes n x n x d.
+    """
+    n, (total, directions) = len(updates), updates.sums
+    cosines = float(directions @ directions) - int(updates.norms.count_nonzero())
     return Diagnostics(
-        float(updates.norms.var(correction=0)),
-        float(cosines.sum() - cosines.trace()) / max(1, n * (n - 1)),
-        float(updates.gram.sum().clamp(min=0).sqrt()) / n,
+        float(updates.norms.var(correction=0)), cosines / (n * (n - 1)) if n > 1 else 0.0, float(total.norm()) / n
     )

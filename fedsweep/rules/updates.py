@@ -53,7 +53,19 @@ class Updates:
 
     @cached_property
     def norms(self) -> Tensor:
-        return self.gram.diagonal().sqrt()
+        return self.distances_to(self.matrix.new_zeros(()))
+
+    @cached_property
+    def sums(self) -> Tensor:
+        """(2, d) in float64: the sum of the updates, and that of their directions. A zero update has none."""
+        weights = torch.stack([torch.ones_like(self.norms), torch.where(self.norms > 0, 1 / self.norms, 0)])
+        if self._array is None:
+            return weights @ self.matrix.double()
+        from fedsweep.rules.compiled.sums import combine
+
+        out = np.empty((2, self._array.shape[1]))
+        combine(self._array, weights.numpy(), out)
+        return torch.from_numpy(out)
 
     @cached_property
     def cosines(self) -> Tensor:

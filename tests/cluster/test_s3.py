@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import pyarrow.fs
 import pytest
-from launches import Launch, wait_until, write_study
-from support import assert_same_results, cli
 
 import fedsweep
 from fedsweep.results.folder import Folder
+from launches import Launch, wait_until, write_study
+from support import assert_same_results, cli
 
 pytestmark = pytest.mark.cluster
 
