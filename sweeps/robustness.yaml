@@ -66,7 +66,7 @@ grid:
 resources: {client_actors: auto, gpu_fraction: auto}
 report:
   worst-case:
-    table: {rows: method, cols: heterogeneity, worst: attack}
+    table: {rows: method, cols: heterogeneity, worst: attack, sort: true}
   accuracy:
     table: {rows: [heterogeneity, method], cols: attack}
   backdoors:

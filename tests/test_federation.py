@@ -13,6 +13,7 @@ from fedsweep.federation.round import Federation
 from fedsweep.federation.state import State
 from fedsweep.methods.method import Method
 from support import play, trial_and_data
+from torch import nn
 
 METHODS = list(Method.catalogue())
 ROOMY = {"clients": 12, "malicious": 2, "clients_per_round": 11, "attack": "scale"}
@@ -110,3 +111,19 @@ def test_label_noise_reaches_only_the_attackers():
 def test_work_is_spread_evenly():
     assert balance([5, 9, 1, 4, 3], 2) == [[1, 4], [0, 3, 2]]
     assert balance([1], 4) == [[0]]
+
+
+@pytest.mark.parametrize("method", ["fedavg", "mean", "krum", {"name": "median", "server": "adam"}], ids=str)
+def test_batchnorm_statistics_are_averaged_or_take_their_median_and_stay_out_of_norms(method, monkeypatch):
+    reports, original = [], LocalPool.train
+    monkeypatch.setattr(LocalPool, "train", lambda *given: reports.extend(original(*given)) or reports)
+
+    def model(classes):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 5), nn.BatchNorm1d(5), nn.Linear(5, classes))
+
+    state, _, clients = play(*trial_and_data(model=model, method=method, rounds=1))
+    updates, statistics = np.split(np.stack([report.update for report in reports]), [-10], axis=1)
+    weights = {"fedavg": clients["size"], "mean": np.ones(8)}.get(str(method))
+    expected = np.median(statistics, 0) if weights is None else np.average(statistics, 0, weights)
+    np.testing.assert_allclose(state.weights[-10:], expected, rtol=1e-5, atol=1e-7)
+    np.testing.assert_allclose(clients.update_norm, np.linalg.norm(updates, axis=1), rtol=1e-5)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # None stands for "not given", so that each default lives in `options` alone.
 Sources = Annotated[
-    list[str], typer.Argument(metavar="RESULTS...", help="Results folders or URIs, or one CSV or parquet log.")
+    list[str], typer.Argument(metavar="RESULTS", help="Results folders or URIs, or one CSV or parquet log.")
 ]
 Many = list[str] | None
 Where = Annotated[Many, typer.Option(metavar="AXIS=V1,V2", help="Keep these values, in this order. Repeatable.")]
@@ -68,6 +68,7 @@ def table(
     metric: Metrics = None,
     format: Format = "text",
     worst: Annotated[Many, typer.Option(metavar="AXES", help="Show the worst case over these.")] = None,
+    sort: Annotated[bool, typer.Option("--sort", help="Rank the rows by their worst cell, the best first.")] = False,
     baseline: Baseline = None,
     test: Test = None,
     spread: Spread = None,

@@ -86,6 +86,7 @@ class TableOptions(SheetOptions):
     rows: Names = ()
     cols: Names = ()
     worst: Names = ()
+    sort: bool = False
     spread: Spread = "std"
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """`table`: metrics by any axes, with the best in bold and significance marks."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,8 @@ def make_table(everything: Results, options: TableOptions) -> Sheet:
     if options.worst:
         title += f", worst case over {', '.join(layout.keys['case'].columns)}"
 
+    if options.sort:
+        cells, layout = _ranked(cells, layout)
     header, body = _grid(cells, layout, summary.measures, options, counts_differ)
     data = _tidy(cells, layout, options)
     return Sheet(
@@ -55,7 +58,7 @@ def make_table(everything: Results, options: TableOptions) -> Sheet:
         body,
         stubs=layout.keys["row"].shape[1],
         data=data,
-        frame=_pivot(data, layout, len(summary.measures)),
+        frame=_pivot(data, layout, len(summary.measures), options.sort),
         advice=_advice(results, layout.split),
     )
 
@@ -104,6 +107,16 @@ def _worst_cases(cells: pd.DataFrame, layout: Layout) -> pd.DataFrame:
             worst |= {"n": 0, "never": 0, "worst": "", "remarks": f"no result for {missing}"}
         kept.append(worst)
     return pd.DataFrame(kept)
+
+
+def _ranked(cells: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:
+    """Rows by the worst of their cells in the first measure. A row with no value in one of them goes last."""
+    worst = cells[cells["measure"] == 0].groupby("row")["goodness"].agg(lambda column: column.min(skipna=False))
+    order = worst.reindex(range(len(layout.keys["row"]))).sort_values(ascending=False, kind="stable").index
+    cells = cells.assign(row=order.get_indexer(pd.Index(cells["row"]))).sort_values(
+        "row", kind="stable", ignore_index=True
+    )
+    return cells, replace(layout, keys=layout.keys | {"row": layout.keys["row"].iloc[order].reset_index(drop=True)})
 
 
 def _best(cells: pd.DataFrame) -> pd.Series:
@@ -187,7 +200,7 @@ def _tidy(cells: pd.DataFrame, layout: Layout, options: TableOptions) -> pd.Data
     return beside(layout.labels(cells, "row", "col"), numbers[columns])
 
 
-def _pivot(data: pd.DataFrame, layout: Layout, measures: int) -> pd.DataFrame:
+def _pivot(data: pd.DataFrame, layout: Layout, measures: int, ranked: bool) -> pd.DataFrame:
     """The table's rows and columns under each statistic, in the table's order: `frame["mean"]` is the table."""
     count = layout.keys["row"].shape[1]
     labels = list(data.columns[: count + layout.keys["col"].shape[1]])
@@ -202,4 +215,5 @@ def _pivot(data: pd.DataFrame, layout: Layout, measures: int) -> pd.DataFrame:
         keys[name] = pd.Categorical(keys[name], ["", *order.cat.categories])
     if measures > 1:
         keys["metric"] = pd.Categorical(keys["metric"], keys["metric"].unique())
-    return data.assign(**keys).pivot(index=rows, columns=cols).sort_index()
+    frame = data.assign(**keys).pivot(index=rows, columns=cols)
+    return frame.reindex(keys.set_index(rows).index.unique()) if ranked else frame.sort_index()

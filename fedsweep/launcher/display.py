@@ -38,12 +38,14 @@ class Tally:
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, force_jupyter=False, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._bar: Progress | None = None
         self._shown_at, self._shown_counts = time.monotonic(), (0, 0)
 
     def __enter__(self) -> Self:
-        if self.console.is_terminal or self.console.is_jupyter:
+        if self.console.is_terminal:
             columns = BarColumn(), TextColumn("{task.description}")
             self._bar = Progress(
                 *columns, console=self.console, auto_refresh=False, transient=True, redirect_stdout=False

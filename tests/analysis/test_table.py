@@ -156,6 +156,21 @@ def test_the_worst_case_is_named_and_withheld_if_a_case_is_missing(make_folder, 
     ]
 
 
+def test_sort_ranks_rows_by_their_worst_cell(make_folder, seeds):
+    scores = {"a": (70, 20), "b": (41, 60), "c": (30, 90)}
+    trials = [
+        trial
+        for method, values in scores.items()
+        for attack, value in zip(("none", "ipm"), values, strict=True)
+        for trial in seeds(method, [value, value + 2], attack=attack)
+    ]
+    folder = make_folder(*trials)
+    ranked = [(row[0], row[1].strip("*")[:2]) for row in body(folder, worst="attack", sort=True)]
+    assert ranked == [("b", "42"), ("c", "31"), ("a", "21")]
+    frame = table(folder, cols="attack", sort=True)["mean"]
+    assert frame.index.tolist() == ["b", "c", "a"] and frame["ipm"].tolist() == [61, 91, 21]
+
+
 def test_marks_follow_the_corrected_p_and_a_repeated_pair_is_one_test(make_folder, seeds):
     bandits = [trial for weight in (0.5, 2.0) for trial in seeds("bandit", [54, 55, 57], **{"lambda": weight})]
     folder = make_folder(*seeds("mean", [50, 50, 50]), *seeds("krum", [39, 40, 41]), *bandits)
