@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch import nn
 
 from fedsweep.attacks.label_noise import LabelNoise
 from fedsweep.data.samples import Samples
@@ -13,7 +14,6 @@ from fedsweep.federation.round import Federation
 from fedsweep.federation.state import State
 from fedsweep.methods.method import Method
 from support import play, trial_and_data
-from torch import nn
 
 METHODS = list(Method.catalogue())
 ROOMY = {"clients": 12, "malicious": 2, "clients_per_round": 11, "attack": "scale"}

@@ -1,9 +1,10 @@
 """Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
+import sys
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -38,9 +39,8 @@ class Tally:
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(
-            stderr=True, force_jupyter=False, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+        where: dict[str, Any] = {"stderr": True, "force_terminal": sys.stderr.isatty(), "force_jupyter": False}
+        self.console = Console(**where, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar: Progress | None = None
         self._shown_at, self._shown_counts = time.monotonic(), (0, 0)
 
