@@ -113,6 +113,15 @@ def test_work_is_spread_evenly():
     assert balance([1], 4) == [[0]]
 
 
+def test_updates_that_arrive_one_at_a_time_give_the_same_round(monkeypatch):
+    trial, data = trial_and_data(method="afl", attack="nan", **{"local.keep_momentum": True})
+    state, _, clients = play(trial, data)
+    monkeypatch.setattr("fedsweep.federation.pool._PIECE_BYTES", 1)
+    pieced, _, pieced_clients = play(trial, data, 3)
+    assert torch.equal(pieced.weights, state.weights)
+    assert pieced_clients.equals(clients)
+
+
 @pytest.mark.parametrize("method", ["fedavg", "mean", "krum", {"name": "median", "server": "adam"}], ids=str)
 def test_batchnorm_statistics_are_averaged_or_take_their_median_and_stay_out_of_norms(method, monkeypatch):
     reports, original = [], LocalPool.train
@@ -122,7 +131,7 @@ def test_batchnorm_statistics_are_averaged_or_take_their_median_and_stay_out_of_
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 5), nn.BatchNorm1d(5), nn.Linear(5, classes))
 
     state, _, clients = play(*trial_and_data(model=model, method=method, rounds=1))
-    updates, statistics = np.split(np.stack([report.update for report in reports]), [-10], axis=1)
+    updates, statistics = np.split(np.stack([report.update for _, report in sorted(reports)]), [-10], axis=1)
     weights = {"fedavg": clients["size"], "mean": np.ones(8)}.get(str(method))
     expected = np.median(statistics, 0) if weights is None else np.average(statistics, 0, weights)
     np.testing.assert_allclose(state.weights[-10:], expected, rtol=1e-5, atol=1e-7)

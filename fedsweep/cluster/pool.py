@@ -1,11 +1,13 @@
 """The pool of client actors."""
 
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import ray
 
 from fedsweep.data.dataset import Data
-from fedsweep.federation.pool import Pool
+from fedsweep.federation.pool import Call, Pool
 from fedsweep.federation.run import WorkerFailed, WorkerLost
 from fedsweep.sweep.trial import Trial
 
@@ -20,28 +22,30 @@ class RayPool(Pool):
         data: Data = ray.get(self.datasets[str(trial.facts.fingerprint)])
         return data
 
-    def begin(self, trial: Trial, data: Data) -> str:
+    def begin(self, trial: Trial, data: Data) -> None:
         shared = self.datasets[str(trial.facts.fingerprint)]
-        return ", ".join(sorted(set(_gather([actor.call.remote("begin", trial, shared) for actor in self.actors]))))
+        self.devices = set(_replies(deque(actor.call.remote("begin", trial, shared) for actor in self.actors)))
 
-    def call(self, method: str, shared: tuple[Any, ...], shares: list[list[Any]]) -> list[list[Any]]:
-        weights = ray.put(shared[0]) if len(shares) > 1 else shared[0]
-        pairs = zip(self.actors, shares, strict=False)
-        return _gather([actor.call.remote(method, weights, *shared[1:], share) for actor, share in pairs])
+    def call(self, method: str, shared: tuple[Any, ...], calls: list[Call]) -> Iterator[list[Any]]:
+        weights = ray.put(shared[0]) if len(calls) > 1 else shared[0]
+        return _replies(
+            deque(self.actors[host].call.remote(method, weights, *shared[1:], items) for host, items in calls)
+        )
 
     def close(self) -> None:
         for actor in self.actors:
             ray.kill(actor)
 
 
-def _gather(futures: list[Any]) -> list[Any]:
-    try:
-        results = list(ray.get(futures))
-    except ray.exceptions.RayError as error:
-        if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, ray.exceptions.RayError):
-            raise WorkerFailed(str(error)) from None  # its arguments could not be rebuilt there
-        raise WorkerLost(str(error)) from None
-    for result in results:
-        if isinstance(result, WorkerFailed):
-            raise result
-    return results
+def _replies(futures: deque[Any]) -> Iterator[Any]:
+    """Lets go of each future as it goes, which frees its room in the object store."""
+    while futures:
+        try:
+            reply = ray.get(futures.popleft())
+        except ray.exceptions.RayError as error:
+            if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, ray.exceptions.RayError):
+                raise WorkerFailed(str(error)) from None  # its arguments could not be rebuilt there
+            raise WorkerLost(str(error)) from None
+        if isinstance(reply, WorkerFailed):
+            raise reply
+        yield reply

@@ -65,10 +65,10 @@ def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
     costs = [action.local.epochs * action.local.epoch_length(turn.size) for turn, action in jobs]
     kept = {turn.client: state.momentum[turn.client].numpy() for turn, _ in jobs if turn.client in state.momentum}
     tasks = [Task(turn.client, action, kept.get(turn.client)) for turn, action in jobs]
-    reports = pool.train(state.weights, state.round, tasks, costs)
     sent = _empty_matrix(len(jobs), len(state.weights))
-    for (turn, _), report, row in zip(jobs, reports, sent.numpy(), strict=True):
-        row[:], turn.trained = report.update, report.trained
+    for index, report in pool.train(state.weights, state.round, tasks, costs):
+        turn = jobs[index][0]
+        sent.numpy()[index], turn.trained = report.update, report.trained
         if report.seen:
             state.seen[turn.client] = report.seen
         if report.momentum is not None:

@@ -1,9 +1,9 @@
 """A pool of hosts. It divides work among them, and returns results in an order that does not depend on how."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,26 +20,33 @@ from fedsweep.training.scoring import Score
 
 _ON_CPU = Resources(gpu_fraction=0)
 _SCORING_CHUNK = 500  # fixed, so that losses add up in the same order on any number of hosts
+_PIECE_BYTES = 16 * 2**20  # of updates in one reply, so that replies reuse memory that is still in the cache
+
+Call = tuple[int, list[Any]]
+"""A host's index, and the items for it to work on."""
 
 
 class Pool:
     """Subclasses say where the hosts are."""
 
     size: int
+    devices: set[str]
 
-    def begin(self, trial: Trial, data: Data) -> str:
-        """Get every host ready for a trial, and name their devices."""
+    def begin(self, trial: Trial, data: Data) -> None:
+        """Get every host ready for a trial, and note their `devices`."""
         raise NotImplementedError
 
-    def call(self, method: str, shared: tuple[Any, ...], shares: list[list[Any]]) -> list[list[Any]]:
-        """`method(*shared, shares[i])` of host i, for each i."""
+    def call(self, method: str, shared: tuple[Any, ...], calls: list[Call]) -> Iterator[list[Any]]:
+        """The host's `method(*shared, items)` for each call, in order."""
         raise NotImplementedError
 
     def observe(self, weights: Tensor, round: int, clients: list[int], costs: list[int]) -> list[Observation]:
         return self._spread("observe", (weights.numpy(), round), clients, costs)
 
-    def train(self, weights: Tensor, round: int, tasks: list[Task], costs: list[int]) -> list[Report]:
-        return self._spread("train", (weights.numpy(), round), tasks, costs)
+    def train(self, weights: Tensor, round: int, tasks: list[Task], costs: list[int]) -> Iterator[tuple[int, Report]]:
+        """Each task's index and report, as they arrive. A GPU gets its tasks all at once, to stack them."""
+        most = max(1, _PIECE_BYTES // weights.nbytes) if self.devices == {"cpu"} else None
+        return self._stream("train", (weights.numpy(), round), tasks, costs, most)
 
     def score(self, weights: Tensor, split: Split, samples: int) -> Score:
         """Like the methods below, on the first `samples` of the split."""
@@ -63,10 +70,23 @@ class Pool:
     def _spread(
         self, method: str, shared: tuple[Any, ...], items: Sequence[Any], costs: Sequence[int] | None = None
     ) -> list[Any]:
-        shares = balance([1] * len(items) if costs is None else costs, self.size)
-        results = self.call(method, shared, [[items[index] for index in share] for share in shares])
-        by_index = {i: result for pair in zip(shares, results, strict=True) for i, result in zip(*pair, strict=True)}
-        return [by_index[index] for index in range(len(items))]
+        results = self._stream(method, shared, items, [1] * len(items) if costs is None else costs)
+        return [result for _, result in sorted(results, key=itemgetter(0))]
+
+    def _stream(
+        self, method: str, shared: tuple[Any, ...], items: Sequence[Any], costs: Sequence[int], most: int | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Each item's index and result, with at most `most` items in a call."""
+        shares, most = balance(costs, self.size), most or max(1, len(items))
+        pieces = [
+            (host, piece)
+            for first in range(0, len(items), most)
+            for host, share in enumerate(shares)
+            if (piece := share[first : first + most])
+        ]
+        replies = self.call(method, shared, [(host, [items[index] for index in piece]) for host, piece in pieces])
+        for (_, piece), reply in zip(pieces, replies, strict=True):
+            yield from zip(piece, reply, strict=True)
 
 
 def _chunks(samples: int) -> list[slice]:
@@ -90,8 +110,8 @@ class LocalPool(Pool):
     def __init__(self, resources: Resources = _ON_CPU, size: int = 1) -> None:
         self.size, self.hosts = size, [Host(resources) for _ in range(size)]
 
-    def begin(self, trial: Trial, data: Data) -> str:
-        return ", ".join(sorted({host.begin(trial, data) for host in self.hosts}))
+    def begin(self, trial: Trial, data: Data) -> None:
+        self.devices = {host.begin(trial, data) for host in self.hosts}
 
-    def call(self, method: str, shared: tuple[Any, ...], shares: list[list[Any]]) -> list[list[Any]]:
-        return [getattr(host, method)(*shared, share) for host, share in zip(self.hosts, shares, strict=False)]
+    def call(self, method: str, shared: tuple[Any, ...], calls: list[Call]) -> Iterator[list[Any]]:
+        return (getattr(self.hosts[host], method)(*shared, items) for host, items in calls)

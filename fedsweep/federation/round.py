@@ -24,7 +24,8 @@ class Federation:
 
     def __init__(self, trial: Trial, data: Data, pool: Pool) -> None:
         self.trial, self.spec, self.pool, self.test_size = trial, trial.spec, pool, len(data.test_y)
-        self.device = pool.begin(trial, data)
+        pool.begin(trial, data)
+        self.device = ", ".join(sorted(pool.devices))
         self.layout = Layout(trial, data.train_y, data.owners)
         model = initial_model(self.spec.model, data.shape, data.classes, self.spec.seed)
         self.parameters = sum(parameter.numel() for parameter in trainable(model))
@@ -59,12 +60,14 @@ class Federation:
         senders = [turn for turn in turns if turn.trained]
         rehearsal = Rehearsal(self.serving, state, sent, senders)
         notes = clients.forge(self.layout, senders, sent[:, : self.parameters], state.round, state.attack, rehearsal)
-        for turn, is_finite in zip(senders, finite_rows(sent).tolist(), strict=True):
-            turn.dropped = not is_finite
+        received = self.serving.receive(sent, senders)
+        kept = {turn.client for turn in received.senders}
+        for turn in senders:
+            turn.dropped = turn.client not in kept
 
-        outcome = self.serving.respond(state.weights, self.serving.server(state), sent, senders)
+        outcome = self.serving.respond(state.weights, self.serving.server(state), received)
         if outcome is None:
-            stuck = bool(senders) and all(turn.dropped for turn in senders)
+            stuck = bool(senders) and not kept
             return replace(state, diverged=stuck and self._overflows(state, senders[0]))
         state = replace(state, weights=outcome.weights, diverged=not finite_rows(outcome.weights[None]))
         aggregate, method = outcome.aggregate, self.spec.method
@@ -72,7 +75,7 @@ class Federation:
             aggregate = method.learn(aggregate, self.serving.server(state))
         details = aggregate.details | ({"attack": notes} if notes else {})
         aggregate = replace(aggregate, rule=aggregate.rule or method.name, details=details)
-        row |= records.decision(outcome.senders, outcome.updates, aggregate)
+        row |= records.decision(received.senders, received.updates, aggregate)
         return state
 
     def _overflows(self, state: State, turn: Turn) -> bool:

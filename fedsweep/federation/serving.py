@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -18,18 +19,25 @@ from fedsweep.methods.method import Aggregate
 from fedsweep.methods.oracle import Oracle
 from fedsweep.methods.server import Server
 from fedsweep.rules.median import median
-from fedsweep.rules.updates import Updates, finite_rows
+from fedsweep.rules.updates import Updates
 from fedsweep.sweep.trial import Trial
 
 
 @dataclass(frozen=True)
+class Received:
+    """The finite ones of the rows that were sent, and who sent them."""
+
+    updates: Updates
+    statistics: Tensor
+    senders: list[Turn]
+
+
+@dataclass(frozen=True)
 class Outcome:
-    """The new model's `weights`. `aggregate` is about `updates`, the finite ones, which came from `senders`."""
+    """The new model's `weights`. `aggregate` is about the updates that were `Received`."""
 
     weights: Tensor
     aggregate: Aggregate
-    updates: Updates
-    senders: list[Turn]
 
 
 @dataclass(frozen=True)
@@ -54,14 +62,19 @@ class Serving:
             spec.f, state.round, spec.seed, cost_weight, state.method, proxy if len(rows) else None, parameters
         )
 
-    def respond(self, weights: Tensor, server: Server, sent: Tensor, senders: list[Turn]) -> Outcome | None:
-        """What the method makes of the finite rows; None if it leaves the model as it is."""
-        method, finite = self.trial.spec.method, finite_rows(sent)
-        senders = [turn for turn, is_finite in zip(senders, finite.tolist(), strict=True) if is_finite]
-        sent = sent if finite.all() else sent[finite]
-        updates, reported = _updates(sent[:, : self.parameters], senders), sent[:, self.parameters :]
+    def receive(self, sent: Tensor, senders: list[Turn]) -> Received:
+        """A norm is summed in float64, so it is finite just if its row is, and every round needs it anyway."""
+        updates, statistics = _updates(sent[:, : self.parameters], senders), sent[:, self.parameters :]
+        finite = updates.norms.isfinite() & statistics.isfinite().all(1)
+        if finite.all():
+            return Received(updates, statistics, senders)
+        return Received(updates[finite], statistics[finite], list(compress(senders, finite.tolist())))
 
-        shown = torch.tensor([not (turn.malicious and type(method) is Oracle) for turn in senders], dtype=torch.bool)
+    def respond(self, weights: Tensor, server: Server, received: Received) -> Outcome | None:
+        """What the method makes of it; None if it leaves the model as it is."""
+        method, updates, reported = self.trial.spec.method, received.updates, received.statistics
+        hidden = [turn.malicious and type(method) is Oracle for turn in received.senders]
+        shown = ~torch.tensor(hidden, dtype=torch.bool)
         statistics = median(Updates.of(reported[shown])) if reported[shown].numel() else weights[self.parameters :]
         if isinstance(server.proxy, PoolProxy):
             server = replace(server, proxy=replace(server.proxy, _statistics=statistics))
@@ -80,7 +93,7 @@ class Serving:
             statistics = aggregate.statistics
         elif aggregate.averages_statistics and aggregate.weights is not None:
             statistics = Updates.of(reported).combination(aggregate.weights)  # convex, so variances stay valid
-        return Outcome(moved(weights, aggregate.step, statistics), aggregate, updates, senders)
+        return Outcome(moved(weights, aggregate.step, statistics), aggregate)
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,7 @@ class Rehearsal:
         serving, weights, sent = self.serving, self.state.weights, self.sent.clone()
         sent[torch.tensor([turn.malicious for turn in self.senders]), : serving.parameters] = forgery.to(sent)
         server = replace(self._server, memory=copy.deepcopy(self.state.method))
-        outcome = serving.respond(weights, server, sent, self.senders)
+        outcome = serving.respond(weights, server, serving.receive(sent, self.senders))
         samples = min(samples, len(serving.layout.pooled))
         return serving.pool.score(outcome.weights if outcome else weights, "pooled", samples).loss
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fedsweep.errors import InputError
 from fedsweep.sweep.trial import Trial
 
-_UPDATE_COPIES = 3  # as received, as one matrix, and a rule's own, such as the sorted one
+_UPDATE_COPIES = 3  # the matrix, the rows that an attack or a rule selects, and a rule's own, such as the sorted one
 
 
 def update_bytes(trial: Trial) -> int:

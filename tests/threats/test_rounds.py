@@ -141,9 +141,9 @@ def test_rehearsals_see_neither_the_proxy_set_nor_the_test_set():
     class Spy(LocalPool):
         splits = set()  # noqa: RUF012
 
-        def call(self, method, shared, shares):
+        def call(self, method, shared, calls):
             self.splits.update(part for part in shared if isinstance(part, str))
-            return super().call(method, shared, shares)
+            return super().call(method, shared, calls)
 
     trial, data = trial_and_data(method="referee", attack="adaptive")
     federation = Federation(trial, data, Spy())
