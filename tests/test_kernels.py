@@ -25,6 +25,8 @@ SHAPES = [
     (1, 1, 1, 0, 2, 3),
     (2, 9, 2, 1, 7, 9),
     (17, 33, 3, 1, 5, 6),
+    (32, 64, 3, 1, 16, 16),
+    (19, 11, 3, 0, 9, 4),
     (5, 70, (3, 1), (2, 0), 6, 11),
     (40, 3, 7, 3, 9, 4),
 ]
@@ -129,6 +131,15 @@ def test_a_whole_network_matches_autograd():
 
 def test_a_tie_in_a_window_sends_the_gradient_to_its_first_position_only():
     ours, theirs = both_paths(small_network(), torch.ones(2, 7, 9, 2), torch.tensor([0, 1]))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+def test_ties_on_a_flat_background_survive_winograds_change_of_basis():
+    torch.manual_seed(0)
+    blocks = [nn.Conv2d(1, 17, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(17, 33, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    module, x = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(33 * 9, 3)), torch.ones(2, 18, 18, 1)
+    x[1, 12:] = torch.randn(6, 1, 1)  # stripes, which tie along a row only
+    ours, theirs = both_paths(module, x, torch.tensor([0, 1]))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
 
 

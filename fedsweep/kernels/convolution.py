@@ -48,6 +48,11 @@ class Geometry:
         return (self.height - self.kernel_height + 1) // 2, (self.width - self.kernel_width + 1) // 2
 
     @property
+    def corners(self) -> tuple[int, ...]:
+        """Where a window's four patches start in the image, from the first."""
+        return 0, self.channels, self.width * self.channels, (self.width + 1) * self.channels
+
+    @property
     def patch_row(self) -> int:
         return self.kernel_width * self.channels
 
@@ -96,7 +101,7 @@ def forward(g: Geometry) -> Kernel:
     steps = ceil(g.patch_row / size)
     chunks, depth, lanes = g.forward_shape()
     group = tuple(range(size))
-    corners = (0, channels, line, line + channels)
+    corners = g.corners
     vectors = tuple(range(0, lanes, LANES))
     inputs_at = tuple(corner for corner in corners for _ in vectors)
     weights_at = vectors * len(corners)
@@ -183,7 +188,7 @@ def backward_to_inputs(g: Geometry) -> Kernel:
     line, image = g.width * channels, g.height * g.width * channels
     bands, band, filter_size = g.bands[0], g.bands[1] * LANES, prod(g.backward_shape()[1:])
     patch_at, weights_at = _band_offsets(g)
-    corners = (0, channels, line, line + channels)
+    corners = g.corners
 
     @kernel(*astuple(g))
     def sum_live_filters(weights: Array, samples: int, places: Array, gradient: Array, x_gradient: Array) -> None:

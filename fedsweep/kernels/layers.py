@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsweep.kernels import convolution, dense
+from fedsweep.kernels import convolution, dense, winograd
 from fedsweep.kernels.elementwise import all_finite, copy_rows, gather, scatter, transpose
 
 Array = np.ndarray
@@ -70,8 +70,8 @@ class ConvBlock:
         g = convolution.Geometry(height + 2 * above, width + 2 * left, channels, filters, kernel_height, kernel_width)
         self.first, self.corner, self.input_shape = first, (above, left * channels), (height, width, channels)
         self.output_shape = (*g.pooled, filters)
-        self._forward, self._backward = convolution.forward(g), convolution.backward(g)
-        self._to_inputs = convolution.backward_to_inputs(g)
+        self._forward = winograd.forward(g) if winograd.suits(g) else convolution.forward(g)
+        self._backward, self._to_inputs = convolution.backward(g), convolution.backward_to_inputs(g)
 
         self.weight, self.weight_gradient = _flat(conv.weight)
         self.bias, self.bias_gradient = _flat(conv.bias)

@@ -6,6 +6,7 @@ bounds.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -164,6 +165,25 @@ def fold(_: Any, tile: Any, group: Any) -> Any:
         return [total(vector) for vector in tile]
 
     return _returning(tile, (tile, group), emit)
+
+
+def on_both_sides(matrix: list[list[float]]) -> Any:
+    """The intrinsic for M X M', where X is a tile whose vectors form a square, row by row."""
+    side = len(matrix[0])
+
+    def mixed(builder: Any, vectors: list[Any], factors: list[float]) -> Any:
+        pairs = zip(vectors, factors, strict=True)
+        return reduce(builder.fadd, [builder.fmul(v, _VECTOR([float(by)] * LANES)) for v, by in pairs if by])
+
+    def emit(builder: Any, tile: list[Any]) -> Any:
+        left = [[mixed(builder, tile[column::side], factors) for column in range(side)] for factors in matrix]
+        return [mixed(builder, row, factors) for row in left for factors in matrix]
+
+    @intrinsic
+    def transform(_: Any, tile: Any) -> Any:
+        return _returning(Tile(len(matrix) ** 2), (tile,), emit)
+
+    return transform
 
 
 def _first_largest(builder: Any, tile: list[Any], marks: list[Any]) -> tuple[list[Any], list[Any]]:

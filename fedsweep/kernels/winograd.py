@@ -1,0 +1,92 @@
+"""The block's forward pass for 3x3 kernels over many channels, by Winograd's F(2x2, 3x3) (Lavin and Gray, 2016).
+
+A pooling window is the 2x2 outputs of a 4x4 patch. In another basis they take 16 products for each channel and filter,
+where `convolution.forward` takes 36. The arguments and the results are that kernel's, up to rounding.
+"""
+
+from dataclasses import astuple
+from functools import cache
+from math import ceil
+
+import numpy as np
+
+from fedsweep.kernels.compiler import Kernel, kernel
+from fedsweep.kernels.convolution import Array, Geometry
+from fedsweep.kernels.vectors import (
+    LANES,
+    fill,
+    largest,
+    load,
+    mark_of_largest,
+    multiply_add,
+    on_both_sides,
+    spread,
+    store,
+)
+
+_of_patch = on_both_sides([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
+_of_filter = on_both_sides([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_to_window = on_both_sides([[1, 1, 1, 0], [0, 1, -1, -1]])
+_TERMS = 16
+_FEWEST_CHANNELS = 16  # with fewer, changing the basis costs what it saves
+_ONE = (0,)
+
+
+def suits(g: Geometry) -> bool:
+    return (g.kernel_height, g.kernel_width, g.group) == (3, 3, 1) and g.channels >= _FEWEST_CHANNELS
+
+
+@cache
+def forward(g: Geometry) -> Kernel:
+    """Windows go in runs whose sums, for one term and one chunk of filters, fill the registers."""
+    rows, columns = g.pooled
+    channels, filters, corners = g.channels, g.filters, g.corners
+    line, image = g.width * channels, g.height * g.width * channels
+    chunks, depth, lanes = g.forward_shape()
+    run, padded = 8 if g.filter_vectors == 2 else 12, ceil(channels / LANES) * LANES
+    vectors = tuple(range(0, lanes, LANES))
+    sizes = chunks * _TERMS * channels * lanes, _TERMS * run * padded, _TERMS * run * lanes
+
+    taps_at = tuple(tap * channels * lanes for tap in range(9))
+    patch_at = tuple(row * line + column * channels for row in range(4) for column in range(4))
+    filter_terms, patch_terms, sum_terms = (
+        tuple(range(0, _TERMS * stride, stride)) for stride in (channels * lanes, run * padded, run * lanes)
+    )
+    inputs_at = tuple(window * padded for window in range(run) for _ in vectors)
+    weights_at, sums_at, bias_at = vectors * run, tuple(range(0, run * lanes, LANES)), _ONE * len(corners)
+
+    @kernel(*astuple(g))
+    def transform_and_pool(x: Array, weights: Array, samples: int, out: Array, places: Array) -> None:
+        room = np.empty(sizes[0] + sizes[1] + sizes[2] + 16, np.float32)
+        bank = room[(-np.int64(room.ctypes.data) % 64) // 4 :]  # no vector straddles two cache lines
+        patches, sums = bank[sizes[0] :], bank[sizes[0] + sizes[1] :]
+        for chunk in range(chunks):
+            for at in range(0, channels * lanes, LANES):
+                taps = load(weights, (chunk * depth + 1) * lanes + at, taps_at)
+                store(bank, chunk * _TERMS * channels * lanes + at, filter_terms, _of_filter(taps))
+
+        windows = samples * rows * columns
+        for first in range(0, windows, run):
+            for member in range(run):
+                window = min(first + member, windows - 1)
+                start = window // (rows * columns) * image
+                start += 2 * (window // columns % rows * line + window % columns * channels)
+                for at in range(0, padded, LANES):
+                    store(patches, member * padded + at, patch_terms, _of_patch(load(x, start + at, patch_at)))
+            for chunk in range(chunks - 1, -1, -1):  # the last first, as in `convolution.forward`
+                for term in range(_TERMS):
+                    total, w_at = fill(0, sums_at), (chunk * _TERMS + term) * channels * lanes
+                    for channel in range(channels):
+                        inputs = spread(patches, term * run * padded + channel, inputs_at, _ONE)
+                        total = multiply_add(inputs, load(bank, w_at + channel * lanes, weights_at), total)
+                    store(sums, term * run * lanes, sums_at, total)
+                for member in range(min(run, windows - first)):
+                    for at in range(0, lanes, LANES):
+                        outputs = _to_window(load(sums, member * lanes + at, sum_terms))
+                        bias = load(weights, chunk * depth * lanes + at, bias_at)
+                        outputs = multiply_add(bias, fill(1, bias_at), outputs)
+                        target = (first + member) * filters + chunk * lanes + at
+                        store(out, target, _ONE, largest(outputs, corners))
+                        store(places, target, _ONE, mark_of_largest(outputs, corners))
+
+    return transform_and_pool
