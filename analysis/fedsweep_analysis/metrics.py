@@ -1,6 +1,6 @@
 """Score each finished trial. docs/analysis.md defines the metrics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -61,10 +61,14 @@ def _uploads_saved(results: Results, options: Options) -> pd.Series:
     return 100 * (1 - uploads / theirs.where(theirs > 0))
 
 
+def _client_rows(results: Results, *columns: str) -> Iterator[pd.DataFrame]:
+    for start in range(0, max(len(results.trials), 1), _TRIALS_AT_ONCE):
+        yield results.keep(results.trials.index[start : start + _TRIALS_AT_ONCE]).read(*columns, table="clients")
+
+
 def _stability(results: Results, options: Options) -> pd.Series:
     variances = []
-    for start in range(0, max(len(results.trials), 1), _TRIALS_AT_ONCE):
-        rows = results.keep(results.trials.index[start : start + _TRIALS_AT_ONCE]).read("update_norm", table="clients")
+    for rows in _client_rows(results, "update_norm"):
         norms = rows[np.isfinite(rows["update_norm"])].groupby(["trial", "round"])["update_norm"].mean()
         variances.append(norms.groupby("trial").var())
     return pd.concat(variances)
@@ -74,11 +78,22 @@ def _by_part(wide: pd.DataFrame) -> pd.DataFrame:
     return wide.rename_axis(index="trial", columns="part").melt(ignore_index=False)
 
 
+def _shares(counts: pd.DataFrame) -> pd.DataFrame:
+    return _by_part(100 * counts.div(counts.sum(axis=1), axis=0).rename(columns=str))
+
+
 def _rule_share(results: Results, options: Options) -> pd.DataFrame:
     rows = _complete(results, "rule").dropna()
     rules = pd.Categorical(rows["rule"], rows["rule"].unique())
-    counts = rows.assign(rule=rules).groupby(["trial", "rule"], observed=False).size().unstack()
-    return _by_part(100 * counts.div(counts.sum(axis=1), axis=0).rename(columns=str))
+    return _shares(rows.assign(rule=rules).groupby(["trial", "rule"], observed=False).size().unstack())
+
+
+def _epoch_share(results: Results, options: Options) -> pd.DataFrame:
+    """A client that sat out trained for 0 epochs. One that had no data, or never answered, had no turn."""
+    counts = []
+    for rows in map(pd.DataFrame.dropna, _client_rows(results, "epochs", "participated")):
+        counts.append(rows.groupby(["trial", (rows["epochs"] * rows["participated"]).astype(int)]).size())
+    return _shares(pd.concat(counts).unstack(fill_value=0))
 
 
 def _class_accuracy(results: Results, options: Options) -> pd.DataFrame:
@@ -98,6 +113,7 @@ _SCORERS: dict[str, Callable[[Results, Options], pd.Series | pd.DataFrame]] = {
     "samples_trained": partial(_total, "samples_trained"),
     "stability": _stability,
     "rule_share": _rule_share,
+    "epoch_share": _epoch_share,
     "attack_success": lambda results, _: _ending(results, "attack_success"),
     "class_accuracy": _class_accuracy,
 }

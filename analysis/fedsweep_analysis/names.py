@@ -24,6 +24,7 @@ METRICS = {
     "samples_trained": Metric("Samples trained", "lower", ",.0f"),
     "stability": Metric("Variance of update norms", "lower", ".3g"),
     "rule_share": Metric("Share of rounds (%)", None, ".1f", part="rule = {}"),
+    "epoch_share": Metric("Share of clients' turns (%)", None, ".1f", part="epochs = {}"),
     "attack_success": Metric("Attack success rate (%)", "lower"),
     "class_accuracy": Metric("Accuracy by class (%)", "higher", ".1f", is_accuracy=True),
 }

@@ -77,7 +77,9 @@ def test_diverged_trials_count_and_the_unfinished_are_shown(make_folder, seeds):
     assert table(folder, metric="last_mean", last=1)["mean"].to_dict() == {"a": 40, "b": 30}
 
 
-@pytest.mark.parametrize("metric", ["final_accuracy", "rule_share", "class_accuracy", "stability", "uploads_saved"])
+@pytest.mark.parametrize(
+    "metric", ["final_accuracy", "rule_share", "epoch_share", "class_accuracy", "stability", "uploads_saved"]
+)
 def test_a_sweep_that_has_not_started(make_folder, seeds, metric):
     folder = make_folder(*seeds("a", [[]], status="pending"), *seeds("b", [[]], status="pending"))
     assert [row[1] for row in body(folder, metric=metric, baseline="a")] == ["\N{EN DASH} (1 pending)"] * 2
@@ -117,6 +119,17 @@ def test_metrics_by_hand(make_folder):
     means = table(folder, metric=metrics, last=3, target=60, baseline="base")["mean"]
     assert means.loc["a"].to_dict() == pytest.approx(expected)
     assert means.loc["base", "rule_share: krum"] == 0
+
+
+def test_a_client_that_sits_out_counts_as_no_epochs_and_one_that_never_answers_not_at_all(make_folder):
+    def trial(method, *turns):
+        clients = [{"round": 1, "client": i, "epochs": e, "participated": p} for i, (e, p) in enumerate(turns)]
+        return {"method": method, "accuracy": 50.0, "clients": clients}
+
+    folder = make_folder(trial("a", (3, True), (3, True), (1, True), (3, False), (None, False)), trial("b", (2, True)))
+    means = table(folder, metric="epoch_share")["mean"]
+    assert means.loc["a"].to_dict() == {f"epoch_share: {e}": share for e, share in enumerate([25, 25, 0, 50])}
+    assert means.loc["b"].tolist() == [0, 0, 100, 0]
 
 
 def test_a_trial_that_never_reaches_the_target_is_not_dropped(make_folder, seeds):
