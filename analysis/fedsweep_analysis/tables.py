@@ -8,14 +8,15 @@ import pandas as pd
 
 from fedsweep.errors import InputError
 from fedsweep_analysis.contrasts import run_tests
-from fedsweep_analysis.labels import beside, describe, owner, term
+from fedsweep_analysis.labels import describe, owner
 from fedsweep_analysis.layout import Layout, arrange, baseline_of, group_numbers
 from fedsweep_analysis.metrics import baseline_label
 from fedsweep_analysis.names import METRICS
 from fedsweep_analysis.options import TableOptions
 from fedsweep_analysis.results import Results
-from fedsweep_analysis.sheet import BLANK, Cell, Sheet, stub
-from fedsweep_analysis.summary import caption, estimate, pooling, summarize
+from fedsweep_analysis.sheet import Sheet, stub
+from fedsweep_analysis.summary import caption, pooling, summarize
+from fedsweep_analysis.table_forms import as_grid, as_pivot, as_rows
 
 _SIGNS = {"higher": 1.0, "lower": -1.0, None: np.nan}
 _LEVELS = (0.05, 0.01, 0.001)
@@ -50,15 +51,15 @@ def make_table(everything: Results, options: TableOptions) -> Sheet:
 
     if options.sort:
         cells, layout = _ranked(cells, layout)
-    header, body = _grid(cells, layout, summary.measures, options, counts_differ)
-    data = _tidy(cells, layout, options)
+    header, body = as_grid(cells, layout, summary.measures, options, counts_differ)
+    data = as_rows(cells, layout, options)
     return Sheet(
         caption(title, results, layout.axes(), options, *sentences),
         header,
         body,
         stubs=layout.keys["row"].shape[1],
         data=data,
-        frame=_pivot(data, layout, len(summary.measures), options.sort),
+        frame=as_pivot(data, layout, len(summary.measures), options.sort),
         advice=_advice(results, layout.split),
     )
 
@@ -155,65 +156,3 @@ def _test_against_baseline(cells: pd.DataFrame, layout: Layout, baseline: str, o
 
 def _joined(*columns: pd.Series) -> list[str]:
     return [", ".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
-
-
-def _grid(
-    cells: pd.DataFrame, layout: Layout, measures: pd.DataFrame, options: TableOptions, with_counts: bool
-) -> tuple[list[list[str]], list[list[Cell]]]:
-    rows, cols = layout.keys["row"], layout.keys["col"]
-    several = len(options.metric) > 1
-    names = [
-        ": ".join(
-            filter(
-                None, [options.title(metric) if several or not part else "", part and METRICS[metric].part.format(part)]
-            )
-        )
-        for metric, part in measures.to_numpy()
-    ]
-    levels = [[term(axis, label) for label in cols[axis] for _ in names] for axis in cols.columns]
-    if not levels or len(names) > 1 or measures["part"].iloc[0]:
-        levels.append(names * len(cols))
-    header = [[""] * rows.shape[1] + level for level in levels]
-    header[-1][: rows.shape[1]] = rows.columns
-
-    body = [[*labels, *[Cell(BLANK)] * (len(cols) * len(names))] for labels in stub(rows)]
-    cell: Any
-    for cell in cells.itertuples():
-        count = str(cell.n) if with_counts and cell.n else ""
-        aside = "; ".join(filter(None, [count, getattr(cell, "worst", ""), cell.remarks]))
-        text = estimate(cell, options.style(cell.metric))
-        body[cell.row][rows.shape[1] + cell.col * len(names) + cell.measure] = Cell(text, cell.best, cell.marks, aside)
-    return header, body
-
-
-def _tidy(cells: pd.DataFrame, layout: Layout, options: TableOptions) -> pd.DataFrame:
-    """One row a cell, with its numbers in full."""
-    numbers = cells.assign(
-        metric=cells["metric"].where(cells["part"] == "", cells["metric"] + ": " + cells["part"]),
-        ci_low=cells["mean"] - cells["spread"],
-        ci_high=cells["mean"] + cells["spread"],
-    ).rename(columns={"never": "not_reached"})
-    columns = ["metric", "mean", "std", "n"]
-    columns += ["ci_low", "ci_high"] * (options.spread == "ci")
-    columns += ["not_reached", "at_least"] * any(METRICS[name].needs == "target" for name in options.metric)
-    columns += [name for name in ("worst", "p", "p_holm", "best", "note") if name in numbers]
-    return beside(layout.labels(cells, "row", "col"), numbers[columns])
-
-
-def _pivot(data: pd.DataFrame, layout: Layout, measures: int, ranked: bool) -> pd.DataFrame:
-    """The table's rows and columns under each statistic, in the table's order: `frame["mean"]` is the table."""
-    count = layout.keys["row"].shape[1]
-    labels = list(data.columns[: count + layout.keys["col"].shape[1]])
-    rows, cols = labels[:count], labels[count:] + ["metric"] * (measures > 1)
-    if measures == 1:
-        data = data.drop(columns="metric")
-    if not (rows and cols):
-        return data.set_index(rows + cols) if rows + cols else data
-    keys = data[rows + cols].fillna("")
-    orders = {**layout.keys["row"], **layout.keys["col"]}
-    for name, order in zip(labels, orders.values(), strict=True):
-        keys[name] = pd.Categorical(keys[name], ["", *order.cat.categories])
-    if measures > 1:
-        keys["metric"] = pd.Categorical(keys["metric"], keys["metric"].unique())
-    frame = data.assign(**keys).pivot(index=rows, columns=cols)
-    return frame.reindex(keys.set_index(rows).index.unique()) if ranked else frame.sort_index()

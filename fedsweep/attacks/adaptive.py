@@ -11,7 +11,8 @@ from fedsweep.attacks.alie import Alie
 from fedsweep.attacks.attack import Attack, Knowledge
 from fedsweep.attacks.ipm import Ipm
 from fedsweep.attacks.sign_flip import SignFlip
-from fedsweep.options import OptionError, PositiveCount, text
+from fedsweep.options import OptionError, PositiveCount
+from fedsweep.wording import text
 
 _TRIES = (
     *(Alie(z=z) for z in (0.5, 1, 1.5, 3)),

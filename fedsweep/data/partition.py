@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedsweep.options import Component, Positive, text
+from fedsweep.options import Component, Positive
+from fedsweep.wording import text
 
 
 class Partition(Component):

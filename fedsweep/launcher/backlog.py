@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from fedsweep.federation.state import State
-from fedsweep.options import text
 from fedsweep.results import schema
 from fedsweep.results.store import Damaged, Record, Store
 from fedsweep.sweep.plan import Plan
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import text
 
 
 @dataclass(frozen=True)

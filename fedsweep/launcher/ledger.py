@@ -14,13 +14,13 @@ from fedsweep.launcher.backlog import Backlog
 from fedsweep.launcher.display import Display, Tally
 from fedsweep.launcher.interrupts import Interrupts
 from fedsweep.launcher.tensorboard import log_rounds
-from fedsweep.options import text
 from fedsweep.results import schema
 from fedsweep.results.progress import Progress
 from fedsweep.results.store import Record, Store
 from fedsweep.results.trials import TRIALS_FILE, trials_table
 from fedsweep.sweep.plan import Plan
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import text
 
 _LOSSES_IN_A_ROW = 5
 _PUBLISH_SECONDS = 2.0

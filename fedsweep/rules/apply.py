@@ -12,11 +12,12 @@ from torch import Tensor
 from fedsweep.data.samples import tensor
 from fedsweep.errors import InputError
 from fedsweep.methods.server import Proxy, Server, Setting
-from fedsweep.options import OptionError, explain
+from fedsweep.options import OptionError
 from fedsweep.rules.rule import Rule
 from fedsweep.rules.tolerance import Tolerant
 from fedsweep.rules.updates import Updates, finite_rows
 from fedsweep.training.options import Local
+from fedsweep.wording import explain
 
 Matrix = TypeVar("Matrix", np.ndarray, Tensor)
 

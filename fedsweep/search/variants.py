@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedsweep.errors import InputError
-from fedsweep.options import text
 from fedsweep.search.options import Search
 from fedsweep.sweep.grid import Entry, Rank, read_axes
 from fedsweep.sweep.plan import Planner
 from fedsweep.sweep.resolve import blamed
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import text
 
 
 class Variants:

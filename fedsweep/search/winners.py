@@ -8,10 +8,11 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from fedsweep.errors import InputError
-from fedsweep.options import Component, Options, text
+from fedsweep.options import Component, Options
 from fedsweep.search.study import MethodStudy
 from fedsweep.sweep.plan import Plan
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import text
 
 
 def winners_file(plan: Plan, studies: list[MethodStudy], fresh_seeds: int) -> str:

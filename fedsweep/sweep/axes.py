@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedsweep.options import Component, OptionError, labels, text, without
+from fedsweep.options import Component, OptionError
 from fedsweep.sweep.exclude import UNREAD, value_at
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import labels, text, without
 
 
 def column(trials: Sequence[Trial], key: str, axes: Sequence[str]) -> list[Any]:

@@ -5,13 +5,14 @@ import textwrap
 from collections.abc import Iterator
 
 from fedsweep.errors import InputError, unknown
-from fedsweep.options import Component, Options, canonical, text
+from fedsweep.options import Component, Options, canonical
 from fedsweep.rules.after.optimiser import Optimiser
 from fedsweep.rules.before.pre_aggregator import PreAggregator
 from fedsweep.sweep.resolve import nested_options
 from fedsweep.sweep.shipped import shipped
 from fedsweep.sweep.spec import Spec
 from fedsweep.training.schedules import Schedule
+from fedsweep.wording import text
 
 
 def defaults(owner: type[Options], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fedsweep.data.dataset import Data
 from fedsweep.errors import InputError, unknown
-from fedsweep.options import Options, text
+from fedsweep.options import Options
 from fedsweep.results.schema import MAIN_AXES
 from fedsweep.search.options import Search
 from fedsweep.sweep import axes as axis_columns
@@ -22,6 +22,7 @@ from fedsweep.sweep.resources import Resources
 from fedsweep.sweep.shipped import locate
 from fedsweep.sweep.spec import Spec
 from fedsweep.sweep.trial import Trial
+from fedsweep.wording import text
 
 Sweep = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]

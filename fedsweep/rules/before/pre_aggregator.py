@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from fedsweep.methods.server import Server, Setting
@@ -30,5 +29,4 @@ class PreAggregator(Component):
 
 def clipped(updates: Updates, radius: Callable[[Tensor], float]) -> Updates:
     """To the radius that their (n,) norms give."""
-    norms = updates.distances_to(torch.zeros_like(updates.matrix[0]))  # one pass, where `norms` takes a Gram matrix
-    return replace(updates, matrix=updates.combination(clipping(norms, radius(norms)).diag()))
+    return replace(updates, matrix=updates.combination(clipping(updates.norms, radius(updates.norms)).diag()))
