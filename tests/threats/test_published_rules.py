@@ -72,12 +72,26 @@ def test_median_and_trimmed_mean_agree_with_scipy(seed, n):
     assert np.allclose(of("trimmed_mean", x, f=f), stats.trim_mean(x, (f + 0.1) / n))
 
 
-@pytest.mark.parametrize("rule", ["median", "trimmed_mean", "bulyan"])
+@pytest.mark.parametrize("rule", ["median", "trimmed_mean"])
 @given(seeds, st.integers(0, 3), st.floats(-1e30, 1e30))
 def test_coordinates_stay_within_the_honest_range(rule, seed, f, value):
     honest = normal(seed, 3 * f + 3, 6)
     step = of(rule, [*honest, *np.full((f, 6), value)], f=f)
     assert (honest.min(0) - 1e-9 <= step).all() and (step <= honest.max(0) + 1e-9).all()
+
+
+@given(seeds, st.integers(0, 3), st.floats(-1e30, 1e30))
+def test_bulyan_stays_within_one_width_of_the_honest_range(seed, f, value):
+    """The picks' median lies in that range, and more picks than are kept are honest, so within a width of it."""
+    honest = normal(seed, 3 * f + 3, 6)
+    step, width = of("bulyan", [*honest, *np.full((f, 6), value)], f=f), np.ptp(honest, axis=0)
+    assert (honest.min(0) - width <= step).all() and (step <= honest.max(0) + width).all()
+
+
+def test_bulyan_can_leave_the_honest_range_by_its_definition():
+    # Only -3 is an attacker's. Krum leaves out the last two, and 0, 0 and -3 are nearest the others' median of 0.
+    rows = [[-3, 0], [0, 0], [0, 0], [5, 0], [9, 0], [5, 1000], [5, -1000]]
+    assert of("bulyan", rows, f=1) == pytest.approx([-1, 0])
 
 
 def krum_scores(x, neighbours):
