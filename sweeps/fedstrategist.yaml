@@ -45,10 +45,16 @@ report:   # named after the paper's tables and figures
     plot: {kind: curves, by: lambda, where: *dial}
   figure-7b-rules-by-lambda:
     plot: {kind: rule_shares, by: lambda, where: *dial}
-  # Not in the paper: what each attack costs against no attack, and whether the gaps exceed the seeds' noise.
-  control:
-    table: {rows: method, cols: attack, where: {heterogeneity: 0.5, lambda: 0.5}}
-  significance:
-    compare: {method: fedstrategist, where: {lambda: 0.5}}
+  # Not in the paper: every scenario with its intervals, and a test for each of its claims.
+  accuracy:
+    table: {rows: [heterogeneity, attack], cols: method, where: &usual {lambda: 0.5}, spread: ci, digits: 1}
+  fixed-rules:
+    compare: {method: mean, against: median, digits: 1}
+  bandit:
+    compare: {method: fedstrategist, where: *usual, digits: 1}
+  lambda:
+    compare: {axis: lambda, against: 0.1, where: *dial, metric: rule_share}
+  attacks:
+    compare: {axis: attack, against: none, where: {heterogeneity: 0.5, lambda: 0.5}, digits: 1}
   rule-timeline:
     plot: {kind: rule_timeline, where: {method: fedstrategist, lambda: 0.5}}

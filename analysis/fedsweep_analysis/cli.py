@@ -91,6 +91,9 @@ def compare(
     results: Sources,
     method: Annotated[Many, typer.Option(metavar="METHODS", help="What to test (default: all the others).")] = None,
     against: Annotated[Many, typer.Option(metavar="METHODS", help="Its rivals (default: all the others).")] = None,
+    axis: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Test this axis's values against --against, within each method.")
+    ] = None,
     where: Where = None,
     metric: Metrics = None,
     format: Format = "text",

@@ -1,4 +1,4 @@
-"""`compare`: one test for each pair of methods in each scenario."""
+"""`compare`: one test for each pair of methods, or of another axis's values, in each scenario."""
 
 from typing import Any
 
@@ -18,16 +18,16 @@ from fedsweep_analysis.summary import caption
 
 def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
     results = everything.select(options)
-    ours, theirs = _sides(results, options)
-    needed = [*ours, *theirs, *find("baseline", filter(None, [options.baseline]), results.values("method"))]
-    results = results.keep(results.labels["method"].isin(needed))
+    baseline = find("baseline", filter(None, [options.baseline]), results.values("method"))
+    axis, ours, theirs, tested = _sides(results, options)
+    measures, samples = score(results.keep(tested | results.labels["method"].isin(baseline)), options.metric, options)
+    results = results.keep(tested)
     setting = pd.Series(group_numbers(results.labels.drop(columns="seed")), results.labels.index)
     settings = results.labels.drop(columns="seed").set_axis(pd.Index(setting))
     settings = settings[~settings.index.duplicated()].sort_index()
 
-    measures, samples = score(results, options.metric, options)
-    grouped = collect(samples.assign(setting=samples["trial"].map(setting)), ["setting", "measure"])
-    pairs = _pairs(settings, ours, theirs).merge(measures.rename_axis("measure").reset_index(), how="cross")
+    grouped = collect(samples.join(setting.rename("setting"), on="trial", how="inner"), ["setting", "measure"])
+    pairs = _pairs(settings, axis, ours, theirs).merge(measures.rename_axis("measure").reset_index(), how="cross")
     contrasts = [
         (grouped.get((left, measure), ()), grouped.get((right, measure), ()))
         for left, right, measure in pairs[["left", "right", "measure"]].to_numpy()
@@ -38,12 +38,12 @@ def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
         for pair, test, sides in zip(pairs.itertuples(), tests.itertuples(), contrasts, strict=True)
     ]
 
-    shown = [axis for axis in results.varying() if axis != "method"]
+    shown = [other for other in results.varying() if other != axis]
     scenarios = _scenarios(settings, pairs)[shown]
-    names = pairs[["method", "against"]].assign(
+    names = pairs[["tested", "against"]].assign(
         metric=pairs["metric"].where(pairs["part"] == "", pairs["metric"] + ": " + pairs["part"])
     )
-    data = beside(scenarios, names.join(tests.drop(columns=["statement", "unpaired"])))
+    data = beside(scenarios, names.rename(columns={"tested": axis}).join(tests.drop(columns=["statement", "unpaired"])))
     keys = data.iloc[:, : len(shown) + 2 + (len(measures) > 1)]
     columns = _columns(tests, [options.style(metric) for metric in pairs["metric"]], options)
     effect = "d" if options.test == "welch" else "dz"
@@ -53,7 +53,7 @@ def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
             results,
             shown,
             options,
-            f"The method minus the one it is tested against: {phrase}. The effect size is Cohen's {effect}.",
+            f"The {axis} minus the one it is tested against: {phrase}. The effect size is Cohen's {effect}.",
             "An asterisk marks a corrected p below 0.05." if (tests["p_holm"] < 0.05).any() else "",
         ),
         [[*keys.columns, *columns]],
@@ -64,39 +64,47 @@ def make_comparison(everything: Results, options: CompareOptions) -> Sheet:
     )
 
 
-def _sides(results: Results, options: CompareOptions) -> tuple[list[str], list[str]]:
-    """A side that is not named is every other method."""
-    methods = results.values("method")
-    ours, theirs = (find("method", named or (), methods) for named in (options.method, options.against))
-    if both := [method for method in ours if method in theirs]:
-        raise InputError(f"{both[0]} can't be compared with itself; the methods are: {', '.join(methods)}")
-    others = [method for method in methods if method not in ours + theirs]
+def _sides(results: Results, options: CompareOptions) -> tuple[str, list[str], list[str], pd.Series]:
+    """The axis, its values on each side, and a mask of the trials in play. A side not named is every other value."""
+    axis, *more = results.axes([options.axis])
+    if more or axis in ("seed", "rounds"):
+        raise InputError(f"axis: {options.axis} can't be compared along; name one axis other than seed and rounds")
+    ours = find("method", options.method or (), results.values("method"))
+    chosen = results.labels["method"].isin(ours) | (axis == "method" or not ours)
+    values = results.keep(chosen).values(axis)
+    ours, theirs = ours if axis == "method" else [], find(axis, options.against or (), values)
+    if axis != "method" and not theirs:
+        raise InputError(f"against: name the {axis} to test the others against; the values are: {', '.join(values)}")
+    if both := [value for value in ours if value in theirs]:
+        raise InputError(f"{both[0]} can't be compared with itself; the methods are: {', '.join(values)}")
+    others = [value for value in values if value not in ours + theirs]
     if not (others or (ours and theirs)):
-        raise InputError(f"there is no other method to compare with; the methods are: {', '.join(methods)}")
-    return ours or others, theirs or others
+        raise InputError(f"there is no other {axis} to compare with; the {axis}s are: {', '.join(values)}")
+    ours, theirs = ours or others, theirs or others
+    return axis, ours, theirs, chosen & results.labels[axis].isin(ours + theirs)
 
 
-def _pairs(settings: pd.DataFrame, ours: list[str], theirs: list[str]) -> pd.DataFrame:
-    """`left` and `right` are rows of `settings` in one scenario; -1 where a method was not run in it."""
+def _pairs(settings: pd.DataFrame, axis: str, ours: list[str], theirs: list[str]) -> pd.DataFrame:
+    """`left` and `right` are rows of `settings` in one scenario; -1 where a side was not run in it."""
     frames = []
-    for method in ours:
+    for tested in ours:
         for against in theirs:
-            left, right = (settings[settings["method"] == name].drop(columns="method") for name in (method, against))
+            left, right = (settings[settings[axis] == name].drop(columns=axis) for name in (tested, against))
             first, second = matches(left, right)
             if not len(first):
-                raise InputError(_no_scenario(method, against, left, right))
+                raise InputError(_no_scenario(tested, against, left, right))
             found = [*zip(left.index[first], right.index[second], strict=True)]
             found += [(row, -1) for row in left.index.difference(left.index[first])]
             found += [(-1, row) for row in right.index.difference(right.index[second])]
-            frames.append(pd.DataFrame(found, columns=["left", "right"]).assign(method=method, against=against))
+            frames.append(pd.DataFrame(found, columns=["left", "right"]).assign(tested=tested, against=against))
     pairs = pd.concat(frames, ignore_index=True)
-    return pairs.iloc[np.argsort(group_numbers(_scenarios(settings, pairs)), kind="stable")]
+    return pairs.iloc[np.argsort(group_numbers(_scenarios(settings, pairs).drop(columns=axis)), kind="stable")]
 
 
-def _no_scenario(method: str, against: str, left: pd.DataFrame, right: pd.DataFrame) -> str:
+def _no_scenario(tested: str, against: str, left: pd.DataFrame, right: pd.DataFrame) -> str:
     values = {axis: (set(left[axis].dropna()), set(right[axis].dropna())) for axis in left.columns}
     axes = [axis for axis, (ours, theirs) in values.items() if ours and theirs and not ours & theirs]
-    problem = f"{method} and {against} were never run in the same scenario"
+    problem = f"{tested} and {against} were never run in the same scenario"
     if "rounds" in axes:
         shortest = min(int(label) for side in (left, right) for label in side["rounds"])
         return f"{problem}: they differ in rounds; --round {shortest} compares them at one round"
@@ -108,11 +116,11 @@ def _no_scenario(method: str, against: str, left: pd.DataFrame, right: pd.DataFr
 def _scenarios(settings: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
     """Each pair's labels, from whichever side reads the axis."""
     left, right = (settings.reindex(pairs[side]).set_axis(pairs.index) for side in ("left", "right"))
-    return left.fillna(right).drop(columns="method")
+    return left.fillna(right)
 
 
 def _note(pair: Any, test: Any, ours: Any, theirs: Any) -> str:
-    sides = {pair.method: ours, pair.against: theirs}
+    sides = {pair.tested: ours, pair.against: theirs}
     if absent := [name for name, samples in sides.items() if not samples]:
         return f"no test: {absent[0]} was not run here"
     flaws = [f"{name}: {', '.join(remarks(samples))}" for name, samples in sides.items() if remarks(samples)]

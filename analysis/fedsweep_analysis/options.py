@@ -100,6 +100,7 @@ class TableOptions(SheetOptions):
 class CompareOptions(SheetOptions):
     method: Labels | None = None
     against: Labels | None = None
+    axis: str = "method"
 
     @model_validator(mode="after")
     def _names_a_method(self) -> Self:

@@ -91,3 +91,22 @@ def test_with_no_true_difference_one_test_in_twenty_rejects(tmp_path):
     assert len(tests) == scenarios
     assert (tests["p"] < 0.05).mean() == pytest.approx(0.05, abs=3 * math.sqrt(0.05 * 0.95 / scenarios))
     assert (tests["p_holm"] >= 0.05).all()
+
+
+def test_another_axis_is_compared_within_each_method(make_folder, seeds):
+    folder = make_folder(
+        *seeds("a", [50, 60, 70], **{"lambda": 0.1}),
+        *seeds("a", [51, 62, 74], **{"lambda": 2.0}),
+        *seeds("a", [41, 52, 64], attack="ipm", **{"lambda": 2.0}),
+        *seeds("b", [30, 30, 30]),
+        *seeds("b", [20, 19, 18], attack="ipm"),
+    )
+    tests = compare(folder, axis="Lambda", against="0.10", where={"attack": "none"})
+    assert tests[["lambda", "against", "n"]].to_numpy().tolist() == [["2", "0.1", 3]]  # b reads no lambda
+    assert tests["p"][0] == pytest.approx(p_of_three([1, 2, 4]))
+    tests = compare(folder, axis="attack", against="none", where={"lambda": 2})
+    assert tests[["method", "attack", "difference"]].to_numpy().tolist() == [["a", "ipm", -10], ["b", "ipm", -11]]
+    assert compare(folder, axis="attack", against="none", method="b")["difference"].tolist() == [-11]
+    for options, message in ({"axis": "seed", "against": 0}, "other than seed"), ({"axis": "attack"}, "none, ipm"):
+        with pytest.raises(InputError, match=message):
+            compare(folder, method="a", **options)
