@@ -10,6 +10,7 @@ from fedsweep.attacks.label_noise import LabelNoise
 from fedsweep.data.samples import Samples
 from fedsweep.federation.layout import Layout
 from fedsweep.federation.pool import LocalPool, balance
+from fedsweep.federation.room import Room
 from fedsweep.federation.round import Federation
 from fedsweep.federation.state import State
 from fedsweep.methods.method import Method
@@ -106,6 +107,15 @@ def test_label_noise_moves_exactly_its_share_to_other_classes():
 def test_label_noise_reaches_only_the_attackers():
     honest, noisy = (play(*trial_and_data(attack=attack, rounds=1))[2] for attack in ("none", "label_noise"))
     assert ((honest.train_loss != noisy.train_loss) == honest.malicious).all()
+
+
+@pytest.mark.parametrize("keep", [lambda matrix: matrix[1], lambda matrix: matrix[1].numpy()])
+def test_memory_for_updates_is_used_again_only_once_nothing_refers_to_it(keep):
+    room = Room()
+    kept = keep(room.matrix(3, 5).fill_(1))
+    address = room.matrix(3, 5).fill_(2).data_ptr()
+    assert kept.tolist() == [1] * 5
+    assert room.matrix(2, 5).data_ptr() == address and address % 64 == 0
 
 
 def test_work_is_spread_evenly():

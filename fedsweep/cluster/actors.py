@@ -3,6 +3,8 @@
 Nothing here imports torch at first, so that a driver's client actors start while it is still importing.
 """
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,15 @@ from fedsweep.sweep.resources import Resources
 if TYPE_CHECKING:
     from fedsweep.results.progress import Progress
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc hands a step's tensors back to the system, and the next step takes a page fault for each page."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+
 
 @ray.remote
 class ClientActor:
@@ -27,6 +38,7 @@ class ClientActor:
         from fedsweep.federation.host import Host
 
         torch.set_num_threads(1)
+        _keep_freed_memory()
         self.host = Host(resources)
 
     def call(self, method: str, *arguments: Any) -> Any:

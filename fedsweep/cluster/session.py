@@ -23,6 +23,7 @@ import ray
 from fedsweep.errors import InputError
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+_FREE_AT_ONCE = {"_system_config": {"free_objects_period_milliseconds": 0}}  # so that replies reuse warm memory
 _LONGEST_TEMP_FOLDER = 20  # Ray's socket paths go below it, and hold 107 bytes
 
 
@@ -94,7 +95,7 @@ def local_ray(**options: Any) -> Iterator[None]:
 
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp"
     # Counted by torch, because Ray also counts GPUs that have no CUDA. A TPU count spares Ray's probe for one.
-    options = {"num_cpus": usable_cpus(), "num_gpus": torch.cuda.device_count(), **_QUIET} | options
+    options = {"num_cpus": usable_cpus(), "num_gpus": torch.cuda.device_count(), **_QUIET, **_FREE_AT_ONCE} | options
     with loopback_only(), ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fs", dir=parent, ignore_cleanup_errors=True))
         try:

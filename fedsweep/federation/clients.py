@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from fedsweep.federation.host import Task
 from fedsweep.federation.layout import Layout
 from fedsweep.federation.pool import Pool
 from fedsweep.federation.returns import checked_tensor
+from fedsweep.federation.room import Room
 from fedsweep.federation.state import State
 from fedsweep.methods.method import Action, Observation
 from fedsweep.randomness import generator
@@ -59,13 +59,13 @@ def decide(layout: Layout, pool: Pool, weights: Tensor, round: int, seen: dict[i
     return turns
 
 
-def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
+def train(turns: list[Turn], pool: Pool, state: State, room: Room) -> Tensor:
     """A row for each turn that participates: its update, then its statistics. Updates the clients' part of `state`."""
     jobs = [(turn, turn.action) for turn in turns if turn.action and turn.action.participates]
     costs = [action.local.epochs * action.local.epoch_length(turn.size) for turn, action in jobs]
     kept = {turn.client: state.momentum[turn.client].numpy() for turn, _ in jobs if turn.client in state.momentum}
     tasks = [Task(turn.client, action, kept.get(turn.client)) for turn, action in jobs]
-    sent = _empty_matrix(len(jobs), len(state.weights))
+    sent = room.matrix(len(jobs), len(state.weights))
     for index, report in pool.train(state.weights, state.round, tasks, costs):
         turn = jobs[index][0]
         sent.numpy()[index], turn.trained = report.update, report.trained
@@ -74,12 +74,6 @@ def train(turns: list[Turn], pool: Pool, state: State) -> Tensor:
         if report.momentum is not None:
             state.momentum[turn.client] = torch.tensor(report.momentum)
     return sent
-
-
-def _empty_matrix(rows: int, columns: int) -> Tensor:
-    """NumPy asks for huge pages, which fill several times faster. A fixed alignment keeps BLAS's rounding fixed."""
-    room = np.empty(rows * columns + 16, np.float32)
-    return torch.from_numpy(room[-room.ctypes.data % 64 // 4 :][: rows * columns]).view(rows, columns)
 
 
 def forge(

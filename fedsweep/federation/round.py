@@ -12,6 +12,7 @@ from fedsweep.federation.clients import Turn
 from fedsweep.federation.layout import Layout, initial_model
 from fedsweep.federation.pool import Pool
 from fedsweep.federation.records import Row
+from fedsweep.federation.room import Room
 from fedsweep.federation.serving import Rehearsal, Serving
 from fedsweep.federation.state import State
 from fedsweep.rules.updates import finite_rows
@@ -31,6 +32,7 @@ class Federation:
         self.parameters = sum(parameter.numel() for parameter in trainable(model))
         self.initial = State(flat_weights(model))
         self.serving = Serving(trial, self.layout, pool, self.parameters)
+        self._room = Room()
 
     def round(self, state: State) -> tuple[State, Row, list[Row]]:
         """The next state, the round's row and its clients' rows. `state` is left as it is."""
@@ -56,7 +58,7 @@ class Federation:
 
     def _exchange(self, state: State, turns: list[Turn], row: Row) -> State:
         """Train and aggregate. Fills in the turns, the row and the memories in `state`."""
-        sent = clients.train(turns, self.pool, state)
+        sent = clients.train(turns, self.pool, state, self._room)
         senders = [turn for turn in turns if turn.trained]
         rehearsal = Rehearsal(self.serving, state, sent, senders)
         notes = clients.forge(self.layout, senders, sent[:, : self.parameters], state.round, state.attack, rehearsal)
