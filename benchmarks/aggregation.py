@@ -3,8 +3,8 @@
     python benchmarks/aggregation.py [--updates 20 100] [--parameters 62006 1070794]
 
 Each library runs in its own environment, on one thread as a driver does, with f = n / 5. A time is the best of the
-calls that fit in `--seconds`, and a peer is credited with the faster of its interfaces. The exit status is 1 if a
-result differs from a peer's.
+calls that fit in `--seconds`, and of two at least. A peer is credited with the faster of its interfaces. The exit
+status is 1 if a result differs from a peer's.
 """
 
 import argparse

@@ -110,7 +110,7 @@ def flwr_cases(x, f):
 
 def timed(case, seconds):
     times = []
-    while sum(times) < seconds and len(times) < 200:
+    while len(times) < 2 or (sum(times) < seconds and len(times) < 200):  # the first may touch fresh memory
         given = case.prepare()
         start = time.perf_counter()
         result = case.call(given)
