@@ -34,3 +34,7 @@ report:   # named after the paper's tables and figures
   # Not in the paper: the client agent also changes how much clients train, and how soon they get there.
   cost:
     table: {rows: method, metric: [rounds_to_target, uploads_to_target, samples_trained], target: 60}
+  server-agent:
+    table: {rows: [method, heterogeneity, attack], where: {method: [afl_ssoa, afl]}, metric: rule_share}
+  client-agent:
+    table: {rows: [method, heterogeneity, attack], where: {method: [afl_csa, afl]}, metric: epoch_share}
