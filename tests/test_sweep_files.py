@@ -244,3 +244,11 @@ def test_shipped_sweeps_plan_without_a_download(name, trials):
 
 def test_every_shipped_sweep_is_valid():
     assert all(read_plan(path).trials for path in (ROOT / "sweeps").glob("*.yaml"))
+
+
+def test_set_may_take_away_what_an_exclusion_names_but_a_stale_one_is_still_refused():
+    sweep = {"grid": {"method": ["mean", "median"], "seed": [0, 1]}, "exclude": [{"method": "mean", "seed": 0}]}
+    assert len(read_plan(sweep, ["method=median"]).trials) == 2
+    assert len(read_plan(sweep, ["seed=0,2"]).trials) == 3
+    with pytest.raises(InputError, match="no trial has"):
+        read_plan(sweep | {"exclude": [{"method": "krum"}]}, ["seed=0"])

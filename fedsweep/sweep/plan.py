@@ -172,7 +172,9 @@ class Planner:
     def _not_excluded(self, points: list[tuple[Entry, ...]], trials: list[Trial]) -> Iterable[tuple[Any, Trial]]:
         excluded: set[int] = set()
         for exclusion in read_exclusions(self.sweep.get("exclude"), self.root / "exclude"):
-            if not (matched := {index for index, trial in enumerate(trials) if exclusion.matches(trial)}):
+            matched = {index for index, trial in enumerate(trials) if exclusion.matches(trial)}
+            narrowed = any(key.partition(".")[0] in self.changes or key in self.changes for key in exclusion.wanted)
+            if not matched and not narrowed:  # `--set` may take away the values that an entry names
                 wanted = ", ".join(f"{key}: {' or '.join(map(text, any_))}" for key, any_ in exclusion.wanted.items())
                 raise exclusion.place.error(f"no trial has {wanted}; correct this entry or remove it")
             excluded |= matched
