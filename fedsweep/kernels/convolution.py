@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass
 from functools import cache
 from math import ceil, prod
 
+import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -92,6 +93,12 @@ class Geometry:
         return self.filters, self.kernel_height, self.bands[0] * self.bands[1] * LANES
 
 
+@numba.njit(inline="always")
+def window_start(window: int, rows: int, columns: int, image: int, line: int, channels: int) -> int:
+    """Where a window's first patch starts in a batch. Windows are numbered by sample, row and column."""
+    return window // (rows * columns) * image + 2 * (window // columns % rows * line + window % columns * channels)
+
+
 @cache
 def forward(g: Geometry) -> Kernel:
     """Filters lie in the lanes. Two windows' sums stay in registers; only each maximum and its place are stored."""
@@ -111,9 +118,8 @@ def forward(g: Geometry) -> Kernel:
         last = samples * rows * columns - 1
         for first in range(0, last + 1, 2):
             second = min(first + 1, last)
-            a_at = first // (rows * columns) * image + 2 * (first // columns % rows * line + first % columns * channels)
-            b_at = second // (rows * columns) * image
-            b_at += 2 * (second // columns % rows * line + second % columns * channels)
+            a_at = window_start(first, rows, columns, image, line, channels)
+            b_at = window_start(second, rows, columns, image, line, channels)
             # Last chunk first: its spare lanes spill into the next window, whose own values are stored afterwards.
             for chunk in range(chunks - 1, -1, -1):
                 w_at = chunk * depth * lanes

@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 
 from fedsweep.kernels.compiler import Kernel, kernel
-from fedsweep.kernels.convolution import Array, Geometry
+from fedsweep.kernels.convolution import Array, Geometry, window_start
 from fedsweep.kernels.vectors import (
     LANES,
     fill,
@@ -28,7 +28,7 @@ _of_patch = on_both_sides([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0,
 _of_filter = on_both_sides([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _to_window = on_both_sides([[1, 1, 1, 0], [0, 1, -1, -1]])
 _TERMS = 16
-_FEWEST_CHANNELS = 16  # with fewer, changing the basis costs what it saves
+_FEWEST_CHANNELS = 16  # the fewer, the more the changes of basis weigh against the products saved
 _ONE = (0,)
 
 
@@ -68,9 +68,7 @@ def forward(g: Geometry) -> Kernel:
         windows = samples * rows * columns
         for first in range(0, windows, run):
             for member in range(run):
-                window = min(first + member, windows - 1)
-                start = window // (rows * columns) * image
-                start += 2 * (window // columns % rows * line + window % columns * channels)
+                start = window_start(min(first + member, windows - 1), rows, columns, image, line, channels)
                 for at in range(0, padded, LANES):
                     store(patches, member * padded + at, patch_terms, _of_patch(load(x, start + at, patch_at)))
             for chunk in range(chunks - 1, -1, -1):  # the last first, as in `convolution.forward`
