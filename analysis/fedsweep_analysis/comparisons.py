@@ -69,10 +69,13 @@ def _sides(results: Results, options: CompareOptions) -> tuple[str, list[str], l
     axis, *more = results.axes([options.axis])
     if more or axis in ("seed", "rounds"):
         raise InputError(f"axis: {options.axis} can't be compared along; name one axis other than seed and rounds")
-    ours = find("method", options.method or (), results.values("method"))
-    chosen = results.labels["method"].isin(ours) | (axis == "method" or not ours)
+    methods = results.values("method")
+    named = find("method", options.method or (), methods)
+    # Along `method` the named methods are one side. Along any other axis they only choose the trials.
+    ours, in_play = (named, methods) if axis == "method" else ([], named or methods)
+    chosen = results.labels["method"].isin(in_play)
     values = results.keep(chosen).values(axis)
-    ours, theirs = ours if axis == "method" else [], find(axis, options.against or (), values)
+    theirs = find(axis, options.against or (), values)
     if axis != "method" and not theirs:
         raise InputError(f"against: name the {axis} to test the others against; the values are: {', '.join(values)}")
     if both := [value for value in ours if value in theirs]:
