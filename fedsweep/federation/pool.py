@@ -1,4 +1,4 @@
-"""A pool of hosts. It divides work among them, and returns results in an order that does not depend on how."""
+"""A pool of hosts. It divides work among them, and matches each result to its item, so none depends on how."""
 
 import heapq
 from collections.abc import Iterator, Sequence
